@@ -184,7 +184,9 @@ Recipe ConfigSpace::recipe(const Params& config) const {
   for (const auto& [name, value] : manifest.derived) {
     constants[name] = {Kind::integer, std::to_string(value.evaluate(slots.data()))};
   }
-  return {kernel_->program, target_.sm, std::move(constants),
+  Program program = kernel_->program;
+  if (!manifest.specific_when.empty()) program.arch_specific = flag_of(statics_, manifest.specific_when);
+  return {std::move(program), target_.sm, std::move(constants),
           Label{manifest.name, join(shape, " "), dtypes.empty() ? "" : dtypes.front()}};
 }
 

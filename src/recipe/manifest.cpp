@@ -20,6 +20,7 @@ class ManifestReader {
                       "dynamic", "variants", "tunables", "derived", "constraints", "launch", "arguments"});
     read_identity();
     read_parameters();
+    read_specific();
     declare_launch_slots();
     declare_constants();
     read_expressions();
@@ -70,7 +71,18 @@ class ManifestReader {
       *sm = parsed->sm;
     }
     if (manifest_.min_sm > manifest_.max_sm) arch->reject("min is above max");
-    if (const auto specific = arch->find("specific")) manifest_.arch_specific = specific->flag();
+  }
+
+  void read_specific() {
+    const auto arch = root_.find("arch");
+    const auto specific = arch ? arch->find("specific") : std::nullopt;
+    if (!specific) return;
+    const ParamSpec* named = find_named(manifest_.schema.statics, specific->text());
+    if (named != nullptr && named->kind == ParamSpec::Kind::flag) {
+      manifest_.specific_when = named->name;
+    } else {
+      manifest_.arch_specific = specific->flag();
+    }
   }
 
   void read_parameters() {

@@ -43,6 +43,7 @@ struct Manifest {
   int min_sm = 0;
   int max_sm = 0;
   bool arch_specific = false;
+  std::string specific_when;  // A static flag that decides instead, if any.
 
   Schema schema;
   std::vector<Expression> variant_tests;
