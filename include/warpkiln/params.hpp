@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <charconv>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
@@ -12,7 +14,8 @@
 
 namespace warpkiln {
 
-/// A compile-time parameter: an integer, a flag, a dtype or a named choice. Text such as `"128"` serves for any.
+/// A parameter: an integer, a flag, a dtype, a named choice or, for an op, a real number. Text such as `"128"` serves
+/// for any.
 class Value {
  public:
   Value() = default;
@@ -20,7 +23,10 @@ class Value {
   template <std::integral Integer>
   Value(Integer number) : text_(std::to_string(number)) {}
   template <std::floating_point Real>
-  Value(Real) = delete;
+  Value(Real number) {
+    std::array<char, 48> digits{};  // The shortest that read back the same, whatever the locale.
+    text_.assign(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+  }
   Value(DType dtype) : text_(name_of(dtype)) {}
   Value(const char* text) : text_(text) {}
   Value(std::string_view text) : text_(text) {}

@@ -55,7 +55,7 @@ Problem Problem::make(std::shared_ptr<const Definition> definition, const Params
     if (sizes == nullptr) return;
     sizes->clear();
     for (const SizeSpec& spec : schema.sizes) {
-      const auto value = given.find(spec.name);
+      const auto value = given.find(given.contains(spec.name) || spec.same_as.empty() ? spec.name : spec.same_as);
       sizes->push_back(value == given.end() ? spec.example : checked_size(spec, value->second));
     }
   });

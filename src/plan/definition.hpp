@@ -12,7 +12,7 @@
 namespace warpkiln::detail {
 
 /// The values of one call: the SM count, the dynamic sizes, then whatever the definition lays out.
-using CallSlots = std::array<std::int64_t, 160>;
+using CallSlots = std::array<std::int64_t, 256>;
 using SizeValues = std::vector<std::int64_t>;
 
 /// The part of a call that picks its plan.
@@ -50,7 +50,7 @@ struct Problem {
   Params pins;  // Tunables that the caller fixed, as `NAME` or `template.NAME`.
 
   /// Sorts `given` into statics and pins, and checks them. With `sizes`, dynamic sizes are allowed too, and it
-  /// receives them all, examples standing in for those not given.
+  /// receives them all, defaults standing in for those not given.
   static Problem make(std::shared_ptr<const Definition> definition, const Params& given, SizeValues* sizes = nullptr);
 
   /// For the step at `position`, which launches `kernel`.

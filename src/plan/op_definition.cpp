@@ -5,12 +5,6 @@
 
 namespace warpkiln::detail {
 
-SizeValues TensorSpec::extents(const Params& params) const {
-  SizeValues sizes;
-  for (const std::string& axis : shape) sizes.push_back(integer_of(params, axis));
-  return sizes;
-}
-
 OpDefinition::OpDefinition(std::string name, std::string summary, Schema schema, Strings template_names)
     : name_(std::move(name)),
       summary_(std::move(summary)),
@@ -41,6 +35,7 @@ Scope OpDefinition::scope(const Params& statics) const {
     }
   }
   for (const ParamSpec& spec : schema_.statics) {
+    if (spec.kind == ParamSpec::Kind::real) continue;
     if (spec.kind == ParamSpec::Kind::choice) {
       for (const std::string& choice : spec.choices) scope.add_symbol(choice);
     }
@@ -49,11 +44,17 @@ Scope OpDefinition::scope(const Params& statics) const {
   return scope;
 }
 
+Strings OpDefinition::variant_texts(const Params& /*statics*/) const {
+  Strings texts;
+  for (const VariantSpec& variant : schema_.variants) texts.push_back(variant.test);
+  return texts;
+}
+
 std::vector<Expression> OpDefinition::variant_tests(const Params& statics) const {
   const Scope names = scope(statics);
   std::vector<Expression> tests;
-  for (const VariantSpec& variant : schema_.variants) {
-    tests.push_back(Expression::parse(variant.test, names).folded(names.slot_count(), nullptr));
+  for (const std::string& text : variant_texts(statics)) {
+    tests.push_back(Expression::parse(text, names).folded(names.slot_count(), nullptr));
   }
   return tests;
 }
@@ -72,7 +73,10 @@ CallSlots OpDefinition::typical_slots(const Params& statics, std::span<const std
 
 Plan OpDefinition::plan(const Problem& problem, const Selection& selection, const PlanContext& context) const {
   PlanBuilder builder(*this, problem, selection, context);
-  within(name_, [&] { build(builder); });
+  within(name_, [&] {
+    check(problem.statics);
+    build(builder);
+  });
   return builder.finish();
 }
 

@@ -9,31 +9,11 @@
 
 #include "base/process.hpp"
 #include "plan/definition.hpp"
+#include "plan/tensor_spec.hpp"
 
 namespace warpkiln::detail {
 
-/// One named tensor of an op. Its sizes, its dtype and its presence set the parameters that it names.
-struct TensorSpec {
-  /// What realistic values look like, for making inputs.
-  enum class Fill { normal, weight, mask };
-
-  std::string name;
-  std::string doc;
-  Role role = Role::in;
-  Strings shape;       // A static or dynamic size for each axis.
-  std::string dtype;   // A static of the kind dtype.
-  std::string flag{};  // A static flag that says whether it is given; empty if it always is.
-  Fill fill = Fill::normal;
-  /// The axis that counts rows, if any. A caller may give it as several axes. Results are checked along it, or else
-  /// along the first.
-  int row_axis = -1;
-
-  bool present(const Params& statics) const { return flag.empty() || flag_of(statics, flag); }
-  /// From statics and sizes by name.
-  SizeValues extents(const Params& params) const;
-};
-
-/// A rule on addresses and strides that every call must meet.
+/// A rule on sizes, addresses and strides that every call must meet.
 struct Requirement {
   std::string test;
   std::string complaint;
@@ -48,9 +28,11 @@ struct Cost {
 /// A problem to verify, and how its tensors depart from contiguous and aligned.
 struct OpCase {
   struct Layout {
-    std::int64_t offset = 0;   // Elements before the first.
-    std::int64_t padding = 0;  // Elements after each run of the last axis.
-    bool reversed = false;     // The first axis is the fastest.
+    std::int64_t offset = 0;               // Elements before the first.
+    std::int64_t padding = 0;              // Elements after each run of the fastest axis.
+    bool reversed = false;                 // The first axis is the fastest.
+    std::vector<std::size_t> order{};      // Or the axes from the slowest to the fastest.
+    std::vector<std::size_t> broadcast{};  // Axes of stride 0.
   };
 
   Params params;
@@ -68,6 +50,9 @@ struct ReferenceRows {
 };
 /// For each output, the requested rows one after another, each with its other axes in row-major order.
 using ReferenceOutputs = std::map<std::string, std::vector<double>, std::less<>>;
+/// Where large terms cancel exactly, as in the gradient of a bias that softmax ignores, a reference leaves this share
+/// of them in place of zero. That tells the checker how much rounding error to expect.
+inline constexpr double kCancellationTrace = 0x1p-40;
 
 class PlanBuilder;
 
@@ -85,19 +70,25 @@ class OpDefinition : public Definition {
   CallSlots typical_slots(const Params& statics, std::span<const std::int64_t> sizes) const final;
   Plan plan(const Problem& problem, const Selection& selection, const PlanContext& context) const final;
 
-  /// Statics may change shapes here, but never the names, order or ranks.
+  /// The names and order are fixed. Ranks and shapes may depend on statics that no tensor sets.
   virtual std::vector<TensorSpec> tensors(const Params& statics) const = 0;
-  virtual std::vector<Requirement> requirements() const = 0;
+  /// Throws if statics that are each in range do not go together.
+  virtual void check(const Params& /*statics*/) const {}
+  virtual std::vector<Requirement> requirements(const Params& statics) const = 0;
   /// These two take statics and sizes together. The reference works in float64.
   virtual Cost cost(const Params& params) const = 0;
   virtual ReferenceOutputs reference(const Params& params, const ReferenceInputs& inputs,
                                      const ReferenceRows& rows) const = 0;
+  /// The rows of an output to check, if the op knows some that share their work.
+  virtual std::optional<SizeValues> rows_to_check(const Params& /*params*/, const TensorSpec& /*output*/) const {
+    return std::nullopt;
+  }
   /// The largest relative error that is right for these statics.
   virtual double error_band(const Params& statics) const = 0;
   virtual std::vector<OpCase> cases() const = 0;
   /// The op that gives this one's gradients, if any. It takes the same attributes, the same inputs by the same names,
-  /// and `grad_NAME` for each output. It writes `grad_NAME`, shaped and typed as NAME, for each input that is asked
-  /// for.
+  /// `grad_NAME` for each differentiable output, and optionally the saved outputs by their own names. It writes
+  /// `grad_NAME`, shaped and typed as NAME, for each differentiable input that is asked for.
   virtual std::string backward() const { return {}; }
 
   /// The names of a call's slots: after the sizes, each tensor's address and then its strides.
@@ -106,6 +97,8 @@ class OpDefinition : public Definition {
 
  protected:
   OpDefinition(std::string name, std::string summary, Schema schema, Strings template_names);
+  /// The text of each variant's test; by default, the schema's.
+  virtual Strings variant_texts(const Params& statics) const;
   virtual void build(PlanBuilder& builder) const = 0;
 
  private:

@@ -6,7 +6,12 @@ namespace warpkiln::detail {
 
 PlanBuilder::PlanBuilder(const OpDefinition& op, const Problem& problem, const Selection& selection,
                          const PlanContext& context)
-    : op_(op), problem_(problem), selection_(selection), context_(context), scope_(op.scope(problem.statics)) {}
+    : op_(op),
+      problem_(problem),
+      selection_(selection),
+      context_(context),
+      tensors_(op.tensors(problem.statics)),
+      scope_(op.scope(problem.statics)) {}
 
 bool PlanBuilder::variant(std::string_view name) const {
   const auto& variants = op_.schema().variants;

@@ -19,6 +19,8 @@ class PlanBuilder {
   PlanBuilder(const OpDefinition& op, const Problem& problem, const Selection& selection, const PlanContext& context);
 
   const Params& statics() const { return problem_.statics; }
+  /// All of the op's, given or not.
+  const std::vector<TensorSpec>& tensors() const { return tensors_; }
   const PlanContext& context() const { return context_; }
   bool variant(std::string_view name) const;
 
@@ -36,6 +38,7 @@ class PlanBuilder {
   const Problem& problem_;
   const Selection& selection_;
   const PlanContext& context_;
+  std::vector<TensorSpec> tensors_;
   Scope scope_;
   Plan plan_;
 };

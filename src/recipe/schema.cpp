@@ -1,6 +1,7 @@
 #include "recipe/schema.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
@@ -16,6 +17,14 @@ std::optional<Value> canonical(const ParamSpec& spec, const std::string& text) {
     case ParamSpec::Kind::integer: {
       const auto number = parse_integer(text);
       if (number && *number >= spec.min && *number <= spec.max && *number % spec.multiple_of == 0) return *number;
+      break;
+    }
+    case ParamSpec::Kind::real: {
+      if (spec.fallback == Value("auto") && lower_case(trim(text)) == "auto") return "auto";
+      const auto number = parse_real(text);
+      if (!number || std::abs(*number) > std::numeric_limits<float>::max()) break;
+      // Adding zero turns -0 into 0, so that each number has one spelling.
+      if (spec.min == kLowest || *number >= static_cast<double>(spec.min)) return *number + 0.0;
       break;
     }
     case ParamSpec::Kind::flag:
@@ -47,6 +56,10 @@ Value ParamSpec::check(const Value& value) const {
 std::string ParamSpec::range() const {
   if (kind == Kind::flag && choices.size() != 1) return "true or false";
   if (!choices.empty() || kind == Kind::dtype) return "one of " + join(choices.empty() ? dtype_names() : choices, ", ");
+  if (kind == Kind::real) {
+    return fmt::format("a number{} that fits f32{}", min != kLowest ? fmt::format(" from {}", min) : "",
+                       fallback == Value("auto") ? ", or auto" : "");
+  }
   std::string words = multiple_of > 1 ? fmt::format("a multiple of {}", multiple_of) : "a whole number";
   if (min != kLowest) words += fmt::format(" from {}", min);
   if (max != kHighest) words += fmt::format(" {} {}", min != kLowest ? "to" : "up to", max);
@@ -75,6 +88,9 @@ Params Schema::complete(const Params& given) const {
   for (const ParamSpec& spec : statics) {
     if (const auto value = given.find(spec.name); value != given.end()) {
       values[spec.name] = spec.check(value->second);
+    } else if (std::ranges::any_of(spec.off_when,
+                                   [&](const auto& off) { return values.at(off.first) == off.second; })) {
+      values[spec.name] = false;
     } else if (!spec.same_as.empty()) {
       values[spec.name] = spec.check(values.at(spec.same_as));
     } else if (spec.fallback) {
@@ -125,6 +141,8 @@ const std::string& text_of(const Params& params, std::string_view name) {
 std::int64_t integer_of(const Params& params, std::string_view name) {
   return parse_integer(text_of(params, name)).value();
 }
+
+double real_of(const Params& params, std::string_view name) { return parse_real(text_of(params, name)).value(); }
 
 bool flag_of(const Params& params, std::string_view name) { return text_of(params, name) == "true"; }
 

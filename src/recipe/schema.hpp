@@ -14,7 +14,8 @@ namespace warpkiln::detail {
 
 /// A parameter that is compiled in.
 struct ParamSpec {
-  enum class Kind { integer, flag, dtype, choice };
+  /// Only ops have reals, which they pass to kernels as arguments. One that defaults to `auto` also takes that word.
+  enum class Kind { integer, flag, dtype, choice, real };
 
   std::string name;
   Kind kind = Kind::integer;
@@ -25,6 +26,7 @@ struct ParamSpec {
   std::int64_t min = std::numeric_limits<std::int64_t>::min();
   std::int64_t max = std::numeric_limits<std::int64_t>::max();
   std::int64_t multiple_of = 1;
+  Params off_when{};  // A flag defaults to false if any of these earlier parameters has the value listed.
 
   /// The canonical spelling of `value`; throws, naming the range, if it is not allowed.
   Value check(const Value& value) const;
@@ -40,6 +42,7 @@ struct SizeSpec {
   std::vector<std::int64_t> bounds{};  // Ascending inclusive upper bounds. One more bucket holds the rest.
   std::int64_t example = 4096;
   std::int64_t max = std::numeric_limits<std::int64_t>::max();
+  std::string same_as{};  // If nothing gives it a value, it takes this other size's, or else the example.
 
   std::size_t bucket_count() const { return bounds.size() + 1; }
   std::size_t bucket_of(std::int64_t size) const {
@@ -81,6 +84,7 @@ std::string format_params(const Params& params);
 Params parse_params(const Strings& words);
 // Readers of checked parameters.
 std::int64_t integer_of(const Params& params, std::string_view name);
+double real_of(const Params& params, std::string_view name);
 bool flag_of(const Params& params, std::string_view name);
 DType dtype_of(const Params& params, std::string_view name);
 const std::string& text_of(const Params& params, std::string_view name);

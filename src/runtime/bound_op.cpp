@@ -40,26 +40,38 @@ std::int64_t BoundOp::address_of(Memory memory, std::size_t needed, std::string_
 
 void BoundOp::run(CUstream stream, Memory workspace) const {
   const std::int64_t scratch = address_of(workspace, scratch_bytes_ + prepared_bytes_, "workspace");
-  launch(stream, Steps::all, scratch, scratch + static_cast<std::int64_t>(scratch_bytes_));
+  launch(
+      stream, [](std::size_t /*index*/) { return true; }, scratch, scratch + static_cast<std::int64_t>(scratch_bytes_));
 }
 
 void BoundOp::prepare(CUstream stream, Memory prepared) const {
-  launch(stream, Steps::preparing, 0, address_of(prepared, prepared_bytes_, "prepared"));
+  launch(
+      stream, [&](std::size_t index) { return ready_->plan.steps[index].prepares; }, 0,
+      address_of(prepared, prepared_bytes_, "prepared"));
 }
 
 void BoundOp::run_prepared(CUstream stream, Memory prepared, Memory workspace) const {
-  launch(stream, Steps::running, address_of(workspace, scratch_bytes_, "workspace"),
-         address_of(prepared, prepared_bytes_, "prepared"));
+  launch(
+      stream, [&](std::size_t index) { return !ready_->plan.steps[index].prepares; },
+      address_of(workspace, scratch_bytes_, "workspace"), address_of(prepared, prepared_bytes_, "prepared"));
 }
 
-void BoundOp::launch(CUstream stream, Steps steps, std::int64_t scratch, std::int64_t prepared) const {
+void BoundOp::run_step(CUstream stream, Memory workspace, std::size_t position) const {
+  const std::int64_t scratch = address_of(workspace, scratch_bytes_ + prepared_bytes_, "workspace");
+  launch(
+      stream, [&](std::size_t index) { return index == position; }, scratch,
+      scratch + static_cast<std::int64_t>(scratch_bytes_));
+}
+
+template <class Choice>
+void BoundOp::launch(CUstream stream, const Choice& chosen, std::int64_t scratch, std::int64_t prepared) const {
   CallSlots slots = slots_;
   for (const PlanBuffer& buffer : ready_->plan.buffers) slots[buffer.slot] += buffer.prepared ? prepared : scratch;
   LaunchSlots launch_slots;
   launch_slots[kSmCountSlot] = slots[kSmCountSlot] = Driver::get().device_of(stream).sm_count;
   for (std::size_t index = 0; index < ready_->kernels.size(); ++index) {
     const Step& step = ready_->plan.steps[index];
-    if (steps != Steps::all && step.prepares != (steps == Steps::preparing)) continue;
+    if (!chosen(index)) continue;
     std::size_t slot = kFirstSizeSlot;
     for (const Expression& input : step.inputs) launch_slots[slot++] = input.evaluate(slots.data());
     launch_step(*ready_->kernels[index], step.signature, launch_slots.data(), stream);

@@ -22,12 +22,14 @@ class BoundOp {
   void run(CUstream stream, Memory workspace) const;
   void prepare(CUstream stream, Memory prepared) const;
   void run_prepared(CUstream stream, Memory prepared, Memory workspace) const;
+  /// One launch alone, for timing it on the workspace that `run` left.
+  void run_step(CUstream stream, Memory workspace, std::size_t position) const;
 
  private:
-  enum class Steps { all, preparing, running };
-
   std::int64_t address_of(Memory memory, std::size_t needed, std::string_view what) const;
-  void launch(CUstream stream, Steps steps, std::int64_t scratch, std::int64_t prepared) const;
+  /// Launches the steps whose positions `chosen` accepts.
+  template <class Choice>
+  void launch(CUstream stream, const Choice& chosen, std::int64_t scratch, std::int64_t prepared) const;
 
   std::string_view op_;
   std::shared_ptr<const ReadyPlan> ready_;

@@ -12,8 +12,9 @@ namespace {
 
 constexpr std::int64_t kUnread = -1;
 // Of one op, so that a bind can work on the stack.
-constexpr std::size_t kMostNames = 64;
-constexpr std::size_t kMostPorts = 48;
+constexpr std::size_t kMostNames = 96;
+constexpr std::size_t kMostPorts = 64;
+constexpr std::size_t kMostProducts = 64;
 
 struct Axis {
   std::int64_t size = 1;
@@ -35,9 +36,17 @@ std::optional<Axis> merge_axes(const Tensor& tensor, std::size_t begin, std::siz
 
 }  // namespace
 
+struct OpBinder::ProductReading {
+  const Port* port;
+  std::size_t axis;
+  std::int64_t size;
+};
+
 struct OpBinder::Readings {
   std::array<std::int64_t, kMostNames> values;
   std::array<const Port*, kMostNames> sources;
+  std::array<ProductReading, kMostProducts> products;
+  std::size_t product_count = 0;
 };
 
 OpBinder::OpBinder(std::shared_ptr<Engine> engine, std::shared_ptr<const OpDefinition> op, Params attributes)
@@ -49,14 +58,26 @@ OpBinder::OpBinder(std::shared_ptr<Engine> engine, std::shared_ptr<const OpDefin
     return static_cast<std::size_t>(std::find(names_.begin(), names_.end(), name) - names_.begin());
   };
   std::size_t slot = kFirstSizeSlot + schema.sizes.size();
-  for (const TensorSpec& spec : op_->tensors(Problem::make(op_, attributes_).statics)) {
-    Port& port = ports_.emplace_back(Port{spec, {}, position(spec.dtype), std::nullopt, slot});
-    for (const std::string& axis : spec.shape) port.axes.push_back(position(axis));
+  const Params statics = Problem::make(op_, attributes_).statics;
+  for (const std::string& name : names_) {
+    attribute_values_.push_back(attributes_.contains(name) ? parse_integer(text_of(statics, name)).value_or(kUnread)
+                                                           : kUnread);
+  }
+  std::size_t products = 0;
+  for (const TensorSpec& spec : op_->tensors(statics)) {
+    Port& port = ports_.emplace_back(Port{spec, {}, spec.fixed_dtype(), position(spec.dtype), std::nullopt, slot});
+    for (const std::string& text : spec.shape) {
+      const AxisProduct product(text);
+      PortAxis& axis = port.axes.emplace_back(PortAxis{product.factor, {}});
+      for (const std::string& name : product.names) axis.terms.push_back(position(name));
+      products += axis.factor != 1 || axis.terms.size() != 1 ? 1 : 0;
+    }
     if (!spec.flag.empty()) port.flag = position(spec.flag);
     slot += 1 + spec.shape.size();
   }
-  if (names_.size() > kMostNames || ports_.size() > kMostPorts) {
-    reject("{} has over {} parameters or {} tensors", op_->name(), kMostNames, kMostPorts);
+  if (names_.size() > kMostNames || ports_.size() > kMostPorts || products > kMostProducts ||
+      slot > CallSlots().size()) {
+    reject("{} has more parameters, tensors or axes than a call can hold", op_->name());
   }
 }
 
@@ -73,7 +94,11 @@ void OpBinder::read_tensor(const Port& port, const Tensor& tensor, Readings& rea
     reject("{} is [{}] with {} = {}, but {} has {} = {}; make them agree", spec.name, join(spec.shape, ", "),
            names_[position], show(value), readings.sources[position]->spec.name, names_[position], show(earlier));
   };
-  note(port.dtype, static_cast<std::int64_t>(tensor.dtype()));
+  if (!port.fixed_dtype) {
+    note(port.dtype, static_cast<std::int64_t>(tensor.dtype()));
+  } else if (tensor.dtype() != *port.fixed_dtype) {
+    reject("{} is {}, but must be {}; convert it", spec.name, name_of(tensor.dtype()), spec.dtype);
+  }
 
   const std::size_t rank = spec.shape.size();
   const std::size_t given = tensor.shape().size();
@@ -94,11 +119,74 @@ void OpBinder::read_tensor(const Port& port, const Tensor& tensor, Readings& rea
       reject("the axes of {} that make up {} have uneven or negative strides; pass a contiguous copy", spec.name,
              spec.shape[axis]);
     }
-    note(port.axes[axis], merged->size);
+    end = begin;
+    if (spec.broadcasts && merged->size == 1) continue;  // Its stride stays 0.
+    if (const auto& [factor, terms] = port.axes[axis]; factor == 1 && terms.size() == 1) {
+      note(terms.front(), merged->size);
+    } else {
+      readings.products[readings.product_count++] = {&port, axis, merged->size};
+    }
     // The stride of an axis with one element means nothing, so it must not decide the plan.
     slots[port.slot + 1 + axis] = merged->size > 1 && !empty ? merged->stride : contiguous;
     contiguous *= std::max<std::int64_t>(merged->size, 1);
-    end = begin;
+  }
+}
+
+void OpBinder::reject_product(const ProductReading& product, const Readings& readings) const {
+  const TensorSpec& spec = product.port->spec;
+  const PortAxis& axis = product.port->axes[product.axis];
+  Strings facts;
+  for (const std::size_t term : axis.terms) {
+    if (readings.values[term] != kUnread) {
+      facts.push_back(
+          fmt::format("{} has {} = {}", readings.sources[term]->spec.name, names_[term], readings.values[term]));
+    } else if (attribute_values_[term] != kUnread) {
+      facts.push_back(fmt::format("the op was made with {}={}", names_[term], attribute_values_[term]));
+    }
+  }
+  if (facts.empty()) {
+    reject("{} is [{}], so its axis {} must be {}{}, but is {}", spec.name, join(spec.shape, ", "), product.axis,
+           axis.terms.empty() ? "" : "a multiple of ", axis.factor, product.size);
+  }
+  reject("{} is [{}] with {} = {}, but {}; make them agree", spec.name, join(spec.shape, ", "),
+         spec.shape[product.axis], product.size, join(facts, " and "));
+}
+
+const OpBinder::ProductReading* OpBinder::solve_products(Readings& readings) const {
+  const ProductReading* unsolved = nullptr;
+  for (const ProductReading& product : std::span(readings.products.data(), readings.product_count)) {
+    const PortAxis& axis = product.port->axes[product.axis];
+    std::int64_t known = axis.factor;
+    std::size_t unknown = 0;
+    std::size_t unknowns = 0;
+    for (const std::size_t term : axis.terms) {
+      const std::int64_t value = readings.values[term] != kUnread ? readings.values[term] : attribute_values_[term];
+      if (value == kUnread) {
+        unknown = term;
+        ++unknowns;
+      } else if (__builtin_mul_overflow(known, value, &known)) {
+        reject_product(product, readings);
+      }
+    }
+    if (unknowns == 0 || known == 0 ? product.size != known : product.size % known != 0)
+      reject_product(product, readings);
+    if (unknowns > 1) unsolved = &product;
+    if (unknowns != 1 || known == 0) continue;
+    readings.values[unknown] = product.size / known;
+    readings.sources[unknown] = product.port;
+  }
+  return unsolved;
+}
+
+void OpBinder::read_sizes(const Readings& readings, CallSlots& slots) const {
+  const Schema& schema = op_->schema();
+  const std::int64_t* read = readings.values.data() + schema.statics.size();
+  for (std::size_t index = 0; index < schema.sizes.size(); ++index) {
+    const SizeSpec& spec = schema.sizes[index];
+    std::int64_t size = read[index];
+    if (size == kUnread && !spec.same_as.empty())
+      size = read[find_named(schema.sizes, spec.same_as) - schema.sizes.data()];
+    spec.check(slots[kFirstSizeSlot + index] = size == kUnread ? spec.example : size);
   }
 }
 
@@ -121,10 +209,13 @@ const OpBinder::Specialised& OpBinder::specialise(const Readings& readings) {
              tensor, read.text());
     }
   }
-  Specialised specialised{std::make_shared<Dispatcher>(engine_, Problem::make(op_, params)), {}};
-  const Scope scope = op_->scope(specialised.dispatcher->problem().statics);
-  for (const Requirement& requirement : op_->requirements()) {
-    specialised.requirements.push_back(Expression::parse(requirement.test, scope).folded(scope.slot_count(), nullptr));
+  const Problem problem = Problem::make(op_, params);
+  op_->check(problem.statics);
+  Specialised specialised{std::make_shared<Dispatcher>(engine_, problem), {}};
+  const Scope scope = op_->scope(problem.statics);
+  for (const auto& [test, complaint] : op_->requirements(problem.statics)) {
+    specialised.requirements.emplace_back(Expression::parse(test, scope).folded(scope.slot_count(), nullptr),
+                                          complaint);
   }
   return by_statics_.emplace(std::vector(key.begin(), key.end()), std::move(specialised)).first->second;
 }
@@ -158,13 +249,15 @@ std::shared_ptr<const BoundOp> OpBinder::bind(List<NamedTensor> tensors, CUstrea
       }
       if (given != nullptr) read_tensor(port, given->tensor, readings, slots);
     }
-    const Schema& schema = op_->schema();
-    for (std::size_t index = 0; index < schema.sizes.size(); ++index) {
-      schema.sizes[index].check(slots[kFirstSizeSlot + index] = readings.values[schema.statics.size() + index]);
+    const ProductReading* unsolved = solve_products(readings);
+    read_sizes(readings, slots);
+    const Specialised& found = specialise(readings);  // It may name the missing tensor that left a product unsolved.
+    if (unsolved != nullptr) {
+      reject("no tensor says how {} of {} splits; give one of its factors as an attribute",
+             unsolved->port->spec.shape[unsolved->axis], unsolved->port->spec.name);
     }
-    const Specialised& found = specialise(readings);
-    for (std::size_t index = 0; index < found.requirements.size(); ++index) {
-      if (found.requirements[index].evaluate(slots.data()) == 0) reject("{}", op_->requirements()[index].complaint);
+    for (const auto& [test, complaint] : found.requirements) {
+      if (test.evaluate(slots.data()) == 0) reject("{}", complaint);
     }
     return found;
   });

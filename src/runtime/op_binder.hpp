@@ -21,19 +21,26 @@ class OpBinder {
   std::shared_ptr<const BoundOp> bind(List<NamedTensor> tensors, CUstream stream = nullptr);
 
  private:
-  /// A TensorSpec with its names turned into positions among the statics and then the sizes.
+  /// An AxisProduct with its names turned into positions among the statics and then the sizes.
+  struct PortAxis {
+    std::int64_t factor;
+    std::vector<std::size_t> terms;
+  };
+  /// A TensorSpec likewise.
   struct Port {
     TensorSpec spec;
-    std::vector<std::size_t> axes;
+    std::vector<PortAxis> axes;
+    std::optional<DType> fixed_dtype;
     std::size_t dtype;
     std::optional<std::size_t> flag;
     std::size_t slot;
   };
+  struct ProductReading;
   /// What the tensors say of each static and size, and which tensor said it first.
   struct Readings;
   struct Specialised {
     std::shared_ptr<Dispatcher> dispatcher;
-    std::vector<Expression> requirements;
+    std::vector<std::pair<Expression, std::string>> requirements;  // Each with its complaint.
   };
   /// Lets a key be looked up with no copy.
   struct ByValues {
@@ -44,12 +51,17 @@ class OpBinder {
   };
 
   void read_tensor(const Port& port, const Tensor& tensor, Readings& readings, CallSlots& slots) const;
+  /// Checks the axes that are products, solving each for its one unknown. Returns one that has more, if any.
+  const ProductReading* solve_products(Readings& readings) const;
+  [[noreturn]] void reject_product(const ProductReading& product, const Readings& readings) const;
+  void read_sizes(const Readings& readings, CallSlots& slots) const;
   const Specialised& specialise(const Readings& readings);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const OpDefinition> op_;
   Params attributes_;
-  Strings names_;  // Of the statics, then the sizes.
+  Strings names_;                // Of the statics, then the sizes.
+  SizeValues attribute_values_;  // By position, for the integers among the attributes.
   std::vector<Port> ports_;
 
   Mutex mutex_;

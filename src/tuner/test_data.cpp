@@ -46,7 +46,7 @@ std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params,
     const std::int64_t* strides = &slots[slot + 1];
     if (spec.present(params)) {
       TestBuffer buffer{spec.name,
-                        dtype_of(params, spec.dtype),
+                        spec.type(params),
                         spec.role,
                         spec.extents(params),
                         SizeValues(strides, strides + spec.shape.size()),
@@ -132,7 +132,7 @@ CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const 
     if (const auto found = layouts.layouts.find(spec.name); found != layouts.layouts.end()) {
       const OpCase::Layout& layout = found->second;
       const SizeValues shape = spec.extents(params);
-      slots[slot] = layout.offset * static_cast<std::int64_t>(size_of(dtype_of(params, spec.dtype)));
+      slots[slot] = layout.offset * static_cast<std::int64_t>(size_of(spec.type(params)));
       std::int64_t stride = 1;
       for (std::size_t step = 0; step < rank; ++step) {
         const std::size_t axis = layout.reversed ? step : rank - 1 - step;

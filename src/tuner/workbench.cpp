@@ -98,6 +98,22 @@ Workbench::Runner Workbench::runner(Plan plan) {
   };
 }
 
+Workbench::Runner Workbench::step_runner(Plan plan, std::size_t position) {
+  if (plan.steps.size() == 1) return runner(std::move(plan));
+  auto ready = std::make_shared<const ReadyPlan>(engine_.load(plan, stream_.get()));
+  const Runner whole = runner(std::move(plan));
+  for (std::size_t copy = 0; copy < copies_; ++copy) whole(copy);
+  return [this, ready, position](std::size_t copy) {
+    BoundOp(problem_.definition->name(), ready, slots_of_copy(copy))
+        .run_step(stream_.get(), workspace_.memory(), position);
+  };
+}
+
+std::size_t Workbench::workspace_bytes(Plan plan) const {
+  const auto ready = std::make_shared<const ReadyPlan>(engine_.load(std::move(plan), stream_.get()));
+  return BoundOp(problem_.definition->name(), ready, slots_).workspace_bytes();
+}
+
 std::shared_ptr<const BoundOp> Workbench::bind_as_host() const {
   std::vector<NamedTensor> tensors;
   for (const TestBuffer& buffer : buffers_) {

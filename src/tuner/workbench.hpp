@@ -43,6 +43,11 @@ class Workbench {
   Plan default_plan() const;
   /// Compiles and loads what it must.
   Runner runner(Plan plan);
+  /// For the step at `position` alone. The whole plan is run first, so that the step finds real data, which lasts until
+  /// the next reset or runner.
+  Runner step_runner(Plan plan, std::size_t position);
+  /// Zero for a template.
+  std::size_t workspace_bytes(Plan plan) const;
   /// An op's call on the first copy, bound from tensors as a host's would be.
   std::shared_ptr<const BoundOp> bind_as_host() const;
   /// Poisoned, and shared by all runners.

@@ -23,7 +23,7 @@ class CopyOp final : public OpDefinition {
   std::vector<TensorSpec> tensors(const Params& /*statics*/) const override {
     return {{"y", "", Role::out, {"rows"}, "dtype"}};
   }
-  std::vector<Requirement> requirements() const override { return {}; }
+  std::vector<Requirement> requirements(const Params& /*statics*/) const override { return {}; }
   Cost cost(const Params& /*params*/) const override { return {}; }
   ReferenceOutputs reference(const Params& /*params*/, const ReferenceInputs& /*inputs*/,
                              const ReferenceRows& /*rows*/) const override {

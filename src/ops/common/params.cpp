@@ -1,5 +1,7 @@
 #include "ops/common/params.hpp"
 
+#include <cmath>
+
 #include "base/fail.hpp"
 
 namespace warpkiln::detail {
@@ -41,6 +43,10 @@ std::string product_precision(const Params& statics) {
   if (dtype_of(statics, "dtype") != f32) return "native";
   const std::string& precision = text_of(statics, "precision");
   return precision == "default" ? "tf32" : precision;
+}
+
+double attention_scale(const Params& statics) {
+  return text_of(statics, "scale") == "auto" ? 1 / std::sqrt(integer_of(statics, "D")) : real_of(statics, "scale");
 }
 
 double matrix_error_band(const Params& statics) {

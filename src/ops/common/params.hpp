@@ -14,6 +14,8 @@ std::vector<ParamSpec> matrix_params();
 
 /// How the products are computed: `tf32`, `tf32x3` or `ieee` for fp32, and `native` for 16-bit types.
 std::string product_precision(const Params& statics);
+/// The attribute `scale`, where `auto` is 1 / sqrt(D).
+double attention_scale(const Params& statics);
 /// The error band for `dtype` and `precision`.
 double matrix_error_band(const Params& statics);
 /// Whether to use `wgmma` and TMA. Throws if they were asked for and cannot serve.

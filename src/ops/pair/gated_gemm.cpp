@@ -31,7 +31,7 @@ class GatedGemm final : public OpDefinition {
     return all;
   }
 
-  std::vector<Requirement> requirements() const override {
+  std::vector<Requirement> requirements(const Params& /*statics*/) const override {
     return {{"y.stride1 == 1 && y.stride0 >= (transpose_output ? M : N)",
              "the rows of y must be contiguous and must not overlap; for a column-major y, set transpose_output"},
             contiguous_biases()};

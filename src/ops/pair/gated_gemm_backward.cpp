@@ -63,7 +63,7 @@ class GatedGemmBackward final : public OpDefinition {
     return all;
   }
 
-  std::vector<Requirement> requirements() const override {
+  std::vector<Requirement> requirements(const Params& /*statics*/) const override {
     std::vector<Requirement> all{contiguous_biases()};
     for (const TensorSpec& input : gated_inputs()) {
       const char* rule = input.shape.size() == 1 ? "stride0 == 1"

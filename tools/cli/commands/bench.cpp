@@ -13,7 +13,17 @@ namespace {
 
 constexpr double kEffortUs = 20'000;
 
-Json measure(Engine& engine, const SizedProblem& sized, const TuneOptions& options) {
+Json measure_steps(Workbench& bench, const Plan& plan) {
+  Json steps = Json::array();
+  for (const Step& step : plan.steps) {
+    const double time = Timer(bench).measure(bench.step_runner(plan, steps.size()), kEffortUs / 4);
+    steps.push_back(
+        {{"kernel", step.recipe.label.name}, {"config", to_json(step.choice.config)}, {"microseconds", time}});
+  }
+  return steps;
+}
+
+Json measure(Engine& engine, const SizedProblem& sized, const TuneOptions& options, bool by_step) {
   Workbench bench(engine, sized.problem, sized.slots(), options, Workbench::Purpose::timing);
   const Plan plan = bench.plan();
   const Workbench::Runner run = bench.runner(plan);
@@ -22,9 +32,11 @@ Json measure(Engine& engine, const SizedProblem& sized, const TuneOptions& optio
   Json result = describe_measurement(sized, main.recipe.label.name, main.choice.config,
                                      Timer(bench).measure(run, kEffortUs), bench.traffic());
   result.update({{"tuning", main.choice.match_name()},
+                 {"workspace_bytes", bench.workspace_bytes(plan)},
                  {"error", verdict.error},
                  {"passed", verdict.passed()},
                  {"fault", verdict.fault}});
+  if (by_step) result["steps"] = measure_steps(bench, plan);
   return result;
 }
 
@@ -36,19 +48,25 @@ Report bench(Invocation& invocation) {
   const TuneOptions options = read_measuring_options(invocation);
   const std::vector<SizedProblem> problems = read_problems(invocation);
   Json document = describe_gpu();
-  std::vector<Strings> rows{{"PROBLEM", "TIME", "FLOOR", "TFLOP/S", "ERROR", "CONFIG"}};
+  std::vector<Strings> rows{{"PROBLEM", "TIME", "FLOOR", "TFLOP/S", "WORKSPACE", "ERROR", "CONFIG"}};
   std::string faults;
   StatusLine status;
   for (const SizedProblem& sized : problems) {
-    status.show(fmt::format("Measuring {} of {}", rows.size(), problems.size()));
-    Json result = measure(invocation.engine(), sized, options);
+    status.show(fmt::format("Measuring {} of {}", document["results"].size() + 1, problems.size()));
+    Json result = measure(invocation.engine(), sized, options, invocation.has("--steps"));
     const double time = result["microseconds"];
     const double floor = result["floor_microseconds"] = floor_microseconds(document, result);
     rows.push_back({result["problem"], fmt::format("{:.1f} us", time), fmt::format("{:.1f} us", floor),
                     fmt::format("{:.0f}", result["flops"].get<double>() / time / 1e6),
-                    fmt::format("{:.2g}", result["error"].get<double>()), format_config(result["config"])});
+                    format_byte_size(result["workspace_bytes"]), fmt::format("{:.2g}", result["error"].get<double>()),
+                    format_config(result["config"])});
     if (!result["passed"])
       faults += fmt::format("WRONG: {}: {}\n", rows.back().front(), result["fault"].get<std::string>());
+    for (const Json& step : result.value("steps", Json::array())) {
+      rows.push_back({"  " + step["kernel"].get<std::string>(),
+                      fmt::format("{:.1f} us", step["microseconds"].get<double>()), "", "", "", "",
+                      format_config(step["config"])});
+    }
     document["results"].push_back(std::move(result));
   }
   const std::string card = fmt::format("{}; a copy moves {:.2f} TB/s\n", document["gpu"].get<std::string>(),
@@ -62,6 +80,7 @@ Report bench(Invocation& invocation) {
 Command bench_command() {
   std::vector<Option> options = measuring_options();
   options.front().help += "; or `runtime`, for Warpkiln's own overheads";
+  options.push_back({"--steps", Option::Kind::flag, "", "Also time each launch of an op by itself"});
   return {"bench",
           "Check and time problems on the GPU, beside the floor that memory bandwidth sets",
           options,
