@@ -32,6 +32,14 @@ __device__ constexpr Integer ceil_div(Integer value, int divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+/// Takes the fastest axis, of `count`, off a flat index.
+template <class Unsigned>
+WARPKILN_INLINE u32 take_index(Unsigned& flat, u32 count) {
+  const u32 index = flat % count;
+  flat /= count;
+  return index;
+}
+
 /// Two 16-bit floats in one register, `low` first in memory.
 template <class T>
 WARPKILN_INLINE u32 pack_pair(float low, float high) {
@@ -92,7 +100,19 @@ WARPKILN_INLINE float2 sigmoid_and_complement(float value) {
 /// Good to a few fp32 ulps, in both tails too; the cheaper tanh form loses a nearly closed gate.
 WARPKILN_INLINE float sigmoid(float value) { return fast_reciprocal(1.0F + fast_exp2(-kLog2E * value)); }
 
+WARPKILN_INLINE float silu(float value) { return value * sigmoid(value); }
+
+inline constexpr float kInfinity = __builtin_huge_valf();
+
 WARPKILN_INLINE int lane_id() { return threadIdx.x % 32; }
+
+/// Over aligned groups of `LANES` lanes. The whole warp must call it.
+template <int LANES>
+WARPKILN_INLINE float sum_over_lanes(float part) {
+#pragma unroll
+  for (int distance = 1; distance < LANES; distance *= 2) part += __shfl_xor_sync(~0U, part, distance);
+  return part;
+}
 
 /// Through a shuffle, so that the compiler knows it to be the same across the warp.
 WARPKILN_INLINE int warp_id() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }

@@ -5,17 +5,18 @@
 
 namespace warpkiln {
 
-/// Stored as blocks of columns, each 128 bytes wide, with the 16-byte pieces of a row swizzled by the row's number.
-/// That is what TMA and `wgmma` expect, and it frees `ldmatrix` of bank conflicts.
-template <class T, int ROWS, int COLUMNS>
+/// Stored as blocks of columns, each 32, 64 or 128 bytes wide, with the 16-byte pieces of a row swizzled by the row's
+/// number. That is what TMA and `wgmma` expect, and it frees `ldmatrix` of bank conflicts.
+template <class T, int ROWS, int COLUMNS, int ROW_BYTES = 128>
 struct Tile {
   using Element = T;
   static constexpr int kRows = ROWS;
   static constexpr int kColumns = COLUMNS;
   static constexpr int kPieceColumns = 16 / sizeof(T);
-  static constexpr int kBlockColumns = 128 / sizeof(T);
+  static constexpr int kRowBytes = ROW_BYTES;
+  static constexpr int kBlockColumns = ROW_BYTES / sizeof(T);
   static constexpr int kBlocks = ceil_div(COLUMNS, kBlockColumns);
-  static constexpr int kBlockBytes = ROWS * 128;
+  static constexpr int kBlockBytes = ROWS * ROW_BYTES;
   static constexpr int kBytes = kBlocks * kBlockBytes;
 
   u32 address;  // A multiple of 1024.
@@ -25,9 +26,14 @@ struct Tile {
 
   WARPKILN_INLINE u32 at(u32 row, u32 column) const {
     const u32 byte = column % kBlockColumns * u32{sizeof(T)};
-    return address + column / kBlockColumns * kBlockBytes + row * 128 + (byte ^ row % 8 * 16);
+    const u32 swizzle = row % 8 / (128 / ROW_BYTES) * 16;
+    return address + column / kBlockColumns * kBlockBytes + row * ROW_BYTES + (byte ^ swizzle);
   }
 };
+
+/// With no padding. `COLUMNS` is a power of two.
+template <class T, int ROWS, int COLUMNS>
+using SnugTile = Tile<T, ROWS, COLUMNS, (COLUMNS * sizeof(T) < 128 ? COLUMNS * sizeof(T) : 128)>;
 
 /// The part of a row-major matrix from some element on.
 template <class T>
@@ -55,11 +61,12 @@ template <class SharedTile, int THREADS, class Visit>
 WARPKILN_INLINE void for_each_piece(u32 thread, Visit visit) {
   constexpr int kAcross = SharedTile::kColumns / SharedTile::kPieceColumns;
   constexpr int kPieces = SharedTile::kRows * kAcross;
-  static_assert(THREADS % kAcross == 0);
 #pragma unroll
   for (int first = 0; first < kPieces; first += THREADS) {
     if (kPieces % THREADS != 0 && first + thread >= kPieces) break;
-    visit(first / kAcross + thread / kAcross, thread % kAcross * SharedTile::kPieceColumns);
+    // Where threads keep their column, saying so lets addresses differ by constants.
+    const u32 rest = THREADS % kAcross == 0 ? thread : first % kAcross + thread;
+    visit(first / kAcross + rest / kAcross, rest % kAcross * SharedTile::kPieceColumns);
   }
 }
 
@@ -70,6 +77,13 @@ WARPKILN_INLINE void load_tile_async(SharedTile tile, Window<const T> source, in
     const int count = row < source.rows ? max(0, min(source.columns - column, SharedTile::kPieceColumns)) : 0;
     copy_async(tile.at(row, column), source.first + (count > 0 ? row * source.stride + column : 0), count * sizeof(T));
   });
+}
+
+/// The same from a matrix that is known to fill the tile.
+template <int THREADS, class SharedTile, class T>
+WARPKILN_INLINE void load_whole_tile_async(SharedTile tile, const T* source, int stride, int thread) {
+  for_each_piece<SharedTile, THREADS>(
+      thread, [&](int row, int column) { copy_async(tile.at(row, column), source + row * stride + column, 16); });
 }
 
 /// The 16 bytes from any column of a row on.

@@ -1,5 +1,5 @@
 // y = mask * sigmoid(x1 w1^T + b1) * (x2 w2^T + b2) as a problem for the GEMM core: two products, and an epilogue.
-// The backward pass makes the same products, and writes the gradients of the two pre-activations side by side.
+// With SILU the gate is z sigmoid(z). The backward pass makes the same products, and writes the gradients of the two pre-activations side by side.
 #pragma once
 
 #include "device/gemm/problem.cuh"
@@ -47,14 +47,15 @@ struct GateEpilogue {
     const float logit = BIAS1 ? sums[0] + column.gate_bias : sums[0];
     const float value = BIAS2 ? sums[1] + column.value_bias : sums[1];
     if constexpr (!kBackward) {
-      sums[0] = warpkiln::sigmoid(logit) * (MASKED ? value * float(row.keep) : value);
+      sums[0] = (SILU ? warpkiln::silu(logit) : warpkiln::sigmoid(logit)) * (MASKED ? value * float(row.keep) : value);
       return 0;
     } else {
       const auto [open, shut] = warpkiln::sigmoid_and_complement(logit);
       const float through_gate = open * float(grad_y[row.m * grad_row_stride + column.n * grad_column_stride]);
-      sums[1] = MASKED ? through_gate * float(row.keep) : through_gate;
-      sums[0] = sums[1] * value * shut;
-      return through_gate * value;
+      const float kept = MASKED ? through_gate * float(row.keep) : through_gate;
+      sums[0] = kept * value * (SILU ? fmaf(logit, shut, 1) : shut);
+      sums[1] = SILU ? kept * logit : kept;
+      return through_gate * (SILU ? value * logit : value);
     }
   }
 

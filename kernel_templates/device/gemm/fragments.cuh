@@ -14,10 +14,7 @@ template <int COLUMNS>
 using Sums = float[COLUMNS / 2];
 
 /// Over the four lanes that share a row. The whole warp must call it.
-WARPKILN_INLINE float quad_sum(float part) {
-  part += __shfl_xor_sync(~0U, part, 1);
-  return part + __shfl_xor_sync(~0U, part, 2);
-}
+WARPKILN_INLINE float quad_sum(float part) { return sum_over_lanes<4>(part); }
 
 /// What a prologue or epilogue knows of a lane's two rows.
 template <class Stage>

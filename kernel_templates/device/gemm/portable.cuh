@@ -1,7 +1,7 @@
 // The GEMM main loop for sm_80 and later.
 //
 // A block makes one output tile; blockIdx.x runs along the columns first, so that neighbours share rows of A in L2, and
-// blockIdx.y is the batch. All threads copy chunks of A and B into a ring of stages with cp.async, STAGES - 1 ahead of
+// y and z count the batch. All threads copy chunks of A and B into a ring of stages with cp.async, STAGES - 1 ahead of
 // the one being multiplied, with one block-wide barrier a chunk. The finished tile reuses the ring on its way out.
 #pragma once
 
@@ -42,7 +42,8 @@ class PortableGemm {
   template <class Prologue, class Epilogue>
   static WARPKILN_INLINE void run(GemmSize size, const PortableOperands<G>& operands, const Prologue& prologue,
                                   const Epilogue& epilogue) {
-    const int batch = blockIdx.y;
+    const int batch = blockIdx.z * gridDim.y + blockIdx.y;
+    if (batch >= size.batch) return;
     const u32 tiles_across = ceil_div(size.columns, BLOCK_COLUMNS);
     const int row = blockIdx.x / tiles_across * kRowPitch<G, BLOCK_ROWS>;
     const int column = blockIdx.x % tiles_across * BLOCK_COLUMNS;

@@ -22,7 +22,7 @@
 namespace warpkiln {
 
 /// `tf32` needs B rounded already, and `tf32x3` each B as two matrices of its batch: high parts, then low parts.
-/// A transposed B is taken as it is.
+/// A raw B, which a transposed one always is, is taken as it is; in fp32, by the portable loop alone.
 enum class Precision { native, tf32, tf32x3, ieee };
 
 struct GemmSize {
@@ -35,7 +35,7 @@ struct GemmSize {
 
 /// A problem derives from this and replaces what differs. A transposed operand has k as its outer axis; in fp32, only
 /// the portable loop takes one.
-template <class T, Precision PRECISION, bool TRANSPOSED_A = false, bool TRANSPOSED_B = false>
+template <class T, Precision PRECISION, bool TRANSPOSED_A = false, bool TRANSPOSED_B = false, bool RAW_B = false>
 struct Gemm {
   using Element = T;
   using Output = T;
@@ -51,7 +51,8 @@ struct Gemm {
   static constexpr Precision kPrecision = PRECISION;
   static constexpr bool kTransposedA = TRANSPOSED_A;
   static constexpr bool kTransposedB = TRANSPOSED_B;
-  static constexpr int kPlanes = PRECISION == Precision::tf32x3 && !TRANSPOSED_B ? 2 : 1;
+  static constexpr bool kRawB = RAW_B || TRANSPOSED_B;
+  static constexpr int kPlanes = PRECISION == Precision::tf32x3 && !kRawB ? 2 : 1;
   // The depth is walked in chunks of 128 bytes, each of four steps of the matrix instruction.
   static constexpr int kChunkSteps = 4;
   static constexpr int kStepDepth = 32 / sizeof(T);

@@ -49,8 +49,8 @@ WARPKILN_INLINE void multiply_with_mma(float (&sums)[BANDS][G::kProducts][COUNT]
           load_fragment<G::kTransposedB, true>(b[plane], b_tiles[product * G::kPlanes + plane], at.column + 2 * first,
                                                step);
         }
-        if constexpr (G::kTransposedB && kSplit) split_fragment(b[0], b[1]);
-        if constexpr (G::kTransposedB && G::kPrecision == Precision::tf32) round_fragment(b[0]);
+        if constexpr (G::kRawB && kSplit) split_fragment(b[0], b[1]);
+        if constexpr (G::kRawB && G::kPrecision == Precision::tf32) round_fragment(b[0]);
 #pragma unroll
         for (int tile = 0; tile < 2 * BANDS; ++tile) {
           const int band = tile / 2;

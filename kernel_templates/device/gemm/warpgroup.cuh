@@ -51,9 +51,7 @@ class Warpgroup {
 
   /// Starts sums (+)= a b^T for one step of the chunk in `b`.
   static WARPKILN_INLINE void multiply(Sums<COLUMNS>& sums, const Fragment& a, B b, int step, bool accumulate) {
-    constexpr int kStepBytes = G::kTransposedB ? G::kStepDepth * 128 : 32;
-    wgmma<typename G::Element, G::kTransposedB>(
-        sums, a, wgmma_descriptor(b.address + step * kStepBytes, B::kBlockBytes), accumulate);
+    wgmma<typename G::Element, G::kTransposedB>(sums, a, wgmma_descriptor<G::kTransposedB>(b, step), accumulate);
   }
 
   static WARPKILN_INLINE void finish_products(Products& sums) {

@@ -1,7 +1,7 @@
-// The tensor memory accelerator of sm_90, and the barriers that it signals.
+// The tensor memory accelerator of sm_90.
 #pragma once
 
-#include "device/numeric.cuh"
+#include "device/ptx/barrier.cuh"
 
 namespace warpkiln {
 
@@ -10,37 +10,6 @@ namespace warpkiln {
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
-
-/// A barrier in shared memory. Its phase ends when enough threads, and all the bytes expected, have arrived.
-struct Barrier {
-  static constexpr int kBytes = 8;
-  u32 address;
-
-  WARPKILN_INLINE Barrier operator[](int index) const { return {address + index * kBytes}; }
-
-  WARPKILN_INLINE void init(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-  }
-  WARPKILN_INLINE void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
-  WARPKILN_INLINE void arrive_expecting(int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-  }
-  /// Waits until the phase of this parity has ended.
-  WARPKILN_INLINE void wait(int parity) const {
-    u32 ended;
-    do {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                   : "=r"(ended)
-                   : "r"(address), "r"(parity)
-                   : "memory");
-    } while (!ended);
-  }
-};
-
-/// Orders this thread's reads and writes of shared memory, new barriers among them, before TMA's and `wgmma`'s.
-WARPKILN_INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, int batch, int row, int column, Barrier arrived) {
   asm volatile(

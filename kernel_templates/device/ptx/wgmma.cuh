@@ -8,11 +8,16 @@ namespace warpkiln {
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kWarpgroupRows = 64;
 
-/// Describes a 128-byte-swizzled tile at `address` whose blocks of columns are `block_bytes` apart.
-WARPKILN_INLINE u64 wgmma_descriptor(u32 address, u32 block_bytes) {
-  constexpr u64 kEightRows = 1024 / 16;
-  constexpr u64 kSwizzle128 = 1;
-  return (address / 16 | block_bytes / 16 << 16) | kEightRows << 32 | kSwizzle128 << 62;
+/// Describes step `step` of a swizzled tile, whose rows run along the depth unless it is `TRANSPOSED`.
+template <bool TRANSPOSED, class OperandTile>
+WARPKILN_INLINE u64 wgmma_descriptor(OperandTile tile, int step) {
+  constexpr int kRowBytes = OperandTile::kRowBytes;
+  constexpr int kBlockSteps = kRowBytes / 32;
+  constexpr u64 kEightRows = 8 * kRowBytes / 16;
+  constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  const u32 offset =
+      TRANSPOSED ? step * 16 * kRowBytes : step / kBlockSteps * OperandTile::kBlockBytes + step % kBlockSteps * 32;
+  return (tile.address / 16 + (offset / 16 | OperandTile::kBlockBytes / 16 << 16)) | kEightRows << 32 | kSwizzle << 62;
 }
 
 /// Comes before a run of `wgmma` whose registers other instructions have touched.
@@ -48,10 +53,18 @@ WARPKILN_INLINE void lower_register_limit() {
 #define WARPKILN_SUMS_16(use, i) WARPKILN_SUMS_8(use, i), WARPKILN_SUMS_8(use, i + 8)
 #define WARPKILN_SUMS_32(use, i) WARPKILN_SUMS_16(use, i), WARPKILN_SUMS_16(use, i + 16)
 #define WARPKILN_SUMS_64(use, i) WARPKILN_SUMS_32(use, i), WARPKILN_SUMS_32(use, i + 32)
-#define WARPKILN_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define WARPKILN_SUMS_96(use, i) WARPKILN_SUMS_64(use, i), WARPKILN_SUMS_32(use, i + 64)
+#define WARPKILN_SUMS_128(use, i) WARPKILN_SUMS_64(use, i), WARPKILN_SUMS_64(use, i + 64)
+#define WARPKILN_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define WARPKILN_NAMES_16 WARPKILN_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define WARPKILN_NAMES_32 WARPKILN_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define WARPKILN_NAMES_64 WARPKILN_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
                                             ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WARPKILN_NAMES_96 WARPKILN_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
+                                            ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define WARPKILN_NAMES_128 WARPKILN_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109" \
+                                             ",%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123" \
+                                             ",%124,%125,%126,%127"
 
 #define WARPKILN_WGMMA_ASM(shape_and_types, count, use, operands)                                                      \
   asm volatile("wgmma.mma_async.sync.aligned." shape_and_types " {" WARPKILN_NAMES_##count "}, " operands ";"          \
@@ -80,13 +93,19 @@ WARPKILN_INLINE void lower_register_limit() {
 template <class T, bool B_TRANSPOSED, int COUNT>
 WARPKILN_INLINE void wgmma(float (&sums)[COUNT], const u32 (&a)[4], u64 b, bool accumulate) {
   static_assert(sizeof(T) == 2 || !B_TRANSPOSED, "TF32 wgmma takes no transposed operand");
-  if constexpr (COUNT == 16) {
+  if constexpr (COUNT == 8) {
+    WARPKILN_WGMMA_OF_ANY_TYPE(16, 8, "{%8,%9,%10,%11}, %12", "%13")
+  } else if constexpr (COUNT == 16) {
     WARPKILN_WGMMA_OF_ANY_TYPE(32, 16, "{%16,%17,%18,%19}, %20", "%21")
   } else if constexpr (COUNT == 32) {
     WARPKILN_WGMMA_OF_ANY_TYPE(64, 32, "{%32,%33,%34,%35}, %36", "%37")
-  } else {
-    static_assert(COUNT == 64, "a product is 32, 64 or 128 columns wide");
+  } else if constexpr (COUNT == 64) {
     WARPKILN_WGMMA_OF_ANY_TYPE(128, 64, "{%64,%65,%66,%67}, %68", "%69")
+  } else if constexpr (COUNT == 96) {
+    WARPKILN_WGMMA_OF_ANY_TYPE(192, 96, "{%96,%97,%98,%99}, %100", "%101")
+  } else {
+    static_assert(COUNT == 128, "a product is 16, 32, 64, 128, 192 or 256 columns wide");
+    WARPKILN_WGMMA_OF_ANY_TYPE(256, 128, "{%128,%129,%130,%131}, %132", "%133")
   }
 }
 

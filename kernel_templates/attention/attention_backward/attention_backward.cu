@@ -1,0 +1,27 @@
+// One pass of attention's backward.
+#include "attention/shape.cuh"
+#include "device/attention/backward.cuh"
+
+template <int WHICH>
+WARPKILN_INLINE void run_pass(const Shape::Inputs& inputs, const AttentionGradients<Shape>& gradients, float* parts,
+                              int slices) {
+  using Pass = Either<WHICH == PASS_bias, BiasPass<Shape, STAGES>,
+                      Either<WHICH == PASS_keys, KeysPass<Shape, ROWS, STAGES>, QueriesPass<Shape, ROWS, STAGES>>>;
+  static_assert(Pass::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
+  if constexpr (WHICH == PASS_bias) {
+    Pass::run(inputs, gradients, parts, slices);
+  } else {
+    Pass::run(inputs, gradients);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    attention_backward(WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(const T, o),
+                       WARPKILN_HEADS_PARAMETERS(const T, grad_o), const float2* saved, QueryStatistics* statistics,
+                       WARPKILN_HEADS_PARAMETERS(T, first), WARPKILN_HEADS_PARAMETERS(T, second), float* parts,
+                       int slices) {
+  run_pass<PASS>(
+      WARPKILN_ATTENTION_INPUTS,
+      {WARPKILN_HEADS(o), WARPKILN_HEADS(grad_o), saved, statistics, WARPKILN_HEADS(first), WARPKILN_HEADS(second)},
+      parts, slices);
+}

@@ -1,0 +1,41 @@
+// Packs a [batch, row, key] mask of any type and strides for the attention core. A warp takes one row.
+//
+// To replace by, it is a bit for each key. To add, it is log2(e) inf (mask - 1) less the row's largest, which changes no
+// softmax and keeps a wholly masked row from losing its logits to rounding.
+#include "device/attention/problem.cuh"
+
+using namespace warpkiln;
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS)
+    attention_mask(u32* __restrict__ packed, const MASK_T* __restrict__ mask, i64 batch_stride, i64 row_stride,
+                   i64 key_stride, float inf, int batch, int rows, int keys) {
+  constexpr int kBatch = 8;  // Loads in flight.
+  const i64 row = i64{blockIdx.x} * WARPS + threadIdx.x / 32;
+  if (row >= i64{batch} * rows) return;
+  const MASK_T* own = mask + row / rows * batch_stride + row % rows * row_stride;
+  const int pitch = ceil_div(keys, kMaskPitch) * kMaskPitch;
+  const auto keep = [&](int key) { return float(own[min(key, keys - 1) * key_stride]); };
+
+  float most = -kInfinity;
+  if constexpr (ADDITIVE) {
+#pragma unroll 8
+    for (int key = lane_id(); key < keys; key += 32) most = fmaxf(most, keep(key));
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) most = fmaxf(most, __shfl_xor_sync(~0U, most, distance));
+  }
+  for (int first = 0; first < pitch; first += 32 * kBatch) {
+    float kept[kBatch];
+#pragma unroll
+    for (int index = 0; index < kBatch; ++index) kept[index] = keep(first + 32 * index + lane_id());
+#pragma unroll
+    for (int index = 0; index < kBatch && first + 32 * index < pitch; ++index) {
+      const i64 key = row * pitch + first + 32 * index + lane_id();
+      if constexpr (ADDITIVE) {
+        packed[key] = __float_as_uint(kept[index] == most ? 0.0F : kLog2E * (inf * (kept[index] - most)));
+      } else {
+        const u32 bits = __ballot_sync(~0U, kept[index] != 0);
+        if (lane_id() == 0) packed[key / 32] = bits;
+      }
+    }
+  }
+}

@@ -1,0 +1,24 @@
+// Copies five axes of any strides into a contiguous tensor of T, with the last two padded with zeros. With no source,
+// it copies ones. A thread makes 16 bytes at a time; its reads are single elements, which L1 gathers.
+#include "device/piece.cuh"
+
+using namespace warpkiln;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    copy_strided(T* __restrict__ out, const SOURCE* __restrict__ source, i64 stride0, i64 stride1, i64 stride2,
+                 i64 stride3, i64 stride4, u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4,
+                 i64 pieces) {
+  constexpr int kSize = Piece<T>::kSize;
+  for (i64 piece = i64{blockIdx.x} * THREADS + threadIdx.x; piece < pieces; piece += i64{gridDim.x} * THREADS) {
+    u64 rest = piece;
+    const u32 first = take_index(rest, padded4 / kSize) * kSize;
+    const u32 index3 = take_index(rest, padded3);
+    i64 offset = index3 * stride3 + take_index(rest, size2) * stride2;
+    offset += take_index(rest, size1) * stride1;
+    offset += rest * stride0;
+    Piece<T>::of([&](int index) {
+      if (index3 >= size3 || first + index >= size4) return 0.0F;
+      return source != nullptr ? float(source[offset + (first + index) * stride4]) : 1.0F;
+    }).store(out + piece * kSize);
+  }
+}

@@ -1,0 +1,95 @@
+// With n the normalised x, r its scale and g = grad_y * weight: grad_x = r (g - mean(g) - n mean(g n)) + residual.
+// grad_x and the residual are laid out as x. A persistent block also sums grad_y n and grad_y over its rows, and leaves
+// them as one row of `parts` for the gradients of the weight and the bias.
+#include "device/row_slab.cuh"
+
+using namespace warpkiln;
+using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED>;
+
+/// Adds the warps' sums in a fixed order.
+WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[2]) {
+#pragma unroll
+  for (int index = 0; index < 2 * Slab::kElements; ++index) {
+    float& sum = sums[index % 2][index / 2];
+#pragma unroll
+    for (int distance = LANES; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+#pragma unroll 1
+  for (int warp = 0; warp < THREADS / 32; ++warp) {
+    __syncthreads();
+    if (threadIdx.x / 32 != warp || lane_id() >= LANES) continue;
+#pragma unroll
+    for (int index = 0; index < 2 * Slab::kElements; ++index) {
+      if (!Slab::holds(index / 2)) continue;
+      float& total = shared_at<float>(shared_base() + 4 * (index % 2 * C + Slab::channel_of(index / 2)));
+      total = (warp > 0 ? total : 0.0F) + sums[index % 2][index / 2];
+    }
+  }
+  __syncthreads();
+  for (int index = threadIdx.x; index < 2 * C; index += THREADS) {
+    parts[blockIdx.x * 2 * C + index] = shared_at<float>(shared_base() + 4 * index);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    norm_rows_backward(T* grad_x, i64 grad_x_batch_stride, i64 grad_x_outer_stride, i64 grad_x_inner_stride,
+                       i64 grad_x_channel_stride, T* x, i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride,
+                       i64 x_channel_stride, T* grad_y, i64 grad_y_batch_stride, i64 grad_y_outer_stride,
+                       i64 grad_y_inner_stride, i64 grad_y_channel_stride, T* residual, const PARAM_T* weight,
+                       float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner) {
+  const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
+  const GridStrides x_strides{x_batch_stride, x_outer_stride, x_inner_stride};
+  const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
+  const Slab::Tensor<X_TURNED> input{x, x_strides, x_channel_stride, shared_base()};
+  const Slab::Tensor<false> shortcut{residual, x_strides, x_channel_stride};
+  const Slab::Tensor<Y_TURNED> incoming{grad_y,
+                                        {grad_y_batch_stride, grad_y_outer_stride, grad_y_inner_stride},
+                                        grad_y_channel_stride,
+                                        shared_base() + X_TURNED * Slab::kTurnedBytes};
+  // A lane writes the very elements that it read, so this can share the buffer of x.
+  const Slab::Tensor<X_TURNED> output{grad_x,
+                                      {grad_x_batch_stride, grad_x_outer_stride, grad_x_inner_stride},
+                                      grad_x_channel_stride,
+                                      shared_base(),
+                                      X_PADDED};
+  weights.fill(weight, 1);
+  __syncthreads();
+
+  Slab::Share sums[2] = {};
+  for (u32 first_row = blockIdx.x * ROWS; first_row < rows; first_row += gridDim.x * ROWS) {
+    if constexpr (X_TURNED || Y_TURNED) {
+      __syncthreads();
+      input.fetch(grid, first_row);
+      incoming.fetch(grid, first_row);
+      wait_async_copies<0>();
+      __syncthreads();
+    }
+#pragma unroll 1
+    for (int pass = 0; pass < Slab::kPasses; ++pass) {
+      const u32 row = first_row + Slab::row_of(pass);
+      const GridPlace place = grid.at(row);
+      Slab::Share normed;
+      Slab::Share grads;
+      Slab::Share results = {};
+      input.read(normed, place, pass);
+      incoming.read(grads, place, pass);
+      if constexpr (RESIDUAL) shortcut.read(results, place, pass);
+      const float scale = Slab::normalise<CENTRED>(normed, place.exists ? eps : 1).y;
+#pragma unroll
+      for (int element = 0; element < Slab::kElements; ++element) {
+        sums[0][element] = fmaf(grads[element], normed[element], sums[0][element]);
+        sums[1][element] += grads[element];
+        grads[element] *= weights[element];
+      }
+      const float mean = CENTRED ? Slab::mean_of([&](int element) { return grads[element]; }) : 0.0F;
+      const float along = Slab::mean_of([&](int element) { return grads[element] * normed[element]; });
+#pragma unroll
+      for (int element = 0; element < Slab::kElements; ++element) {
+        results[element] += scale * (grads[element] - fmaf(normed[element], along, mean));
+      }
+      if (grad_x != nullptr) output.write(results, place, pass, row < rows);
+    }
+    if (grad_x != nullptr) output.flush(grid, first_row);
+  }
+  if (parts != nullptr) write_parts(parts, sums);
+}

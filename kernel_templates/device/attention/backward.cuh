@@ -1,0 +1,329 @@
+// Attention's gradients, in three passes that each own what they sum, so that none needs atomics. With p the softmax:
+//
+//   grad_t = p (grad_o v^T - delta), delta = grad_o . o, and zero where a logit was replaced
+//   grad_q = scale grad_t k;  grad_k = scale grad_t^T q;  grad_v = p^T grad_o;  grad_bias = the sum of grad_t over rows
+//
+// The pass over queries comes first, and leaves each query's statistics for the others.
+#pragma once
+
+#include "device/attention/logits.cuh"
+#include "device/attention/sweep.cuh"
+
+namespace warpkiln {
+
+template <class S>
+struct AttentionGradients {
+  using T = typename S::Element;
+
+  Heads<const T> o;
+  Heads<const T> grad_o;
+  const float2* saved;
+  QueryStatistics* statistics;
+  Heads<T> first;  // grad_q or grad_k; either of these may be null.
+  Heads<T> second;  // grad_v
+};
+
+WARPKILN_INLINE float probability(float logit, QueryStatistics query) {
+  return fast_exp2(logit - query.maximum - query.log_sum);
+}
+
+/// Turns q k^T into grad_t, for a warp that owns queries.
+template <class S>
+WARPKILN_INLINE void to_logit_gradients(typename S::Logits& sums, const typename S::Logits& grad_weights,
+                                        const typename S::Logits& bias, float scale, const TileMask<S>& mask,
+                                        const QueryStatistics (&queries)[2]) {
+  mask.add_terms(sums, scale, bias);
+#pragma unroll
+  for (int index = 0; index < S::kTile / 2; ++index) {
+    const QueryStatistics& query = queries[half_of_sum(index)];
+    sums[index] = probability(sums[index], query) * (grad_weights[index] - query.delta);
+  }
+  mask.overwrite(sums, 0, 0);
+}
+
+template <class S, int ROWS, int STAGES>
+struct QueriesPass {
+  using Loop = Sweep<S, ROWS, STAGES, false>;
+  using Product = typename S::Product;
+  using T = typename S::Element;
+  static constexpr int kSharedBytes = Loop::kSharedBytes;
+
+  struct Row {
+    typename S::Tokens q;
+    typename S::Tokens grad_o;
+    QueryStatistics queries[2];
+    typename S::Mask mask;
+    typename S::Channels grad_q = {};
+  };
+
+  static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
+    Loop loop(inputs, inputs.k, inputs.v);
+    for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
+      const auto item = loop.item(number);
+      const auto next = loop.item(number + gridDim.x);
+      Row rows[ROWS];
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) {
+        open(rows[row], loop.tokens(item, row), inputs, gradients);
+        loop.tokens(next, row).prefetch(inputs.q);
+        loop.tokens(next, row).prefetch(gradients.o);
+        loop.tokens(next, row).prefetch(gradients.grad_o);
+      }
+
+#pragma unroll 1
+      for (int key = 0; key < inputs.size.keys; key += S::kTile) {
+        loop.load_ahead();
+        const auto stage = loop.acquire();
+#pragma unroll
+        for (int row = 0; row < ROWS; ++row) {
+          const TileMask<S> mask(rows[row].mask, key);
+          typename S::Logits sums;
+          typename S::Logits grad_weights;
+          typename S::Logits bias;
+          Product::start(sums, rows[row].q, stage.first(row), false);
+          Product::start(grad_weights, rows[row].grad_o, stage.second(row), false);
+          Product::finish(sums, grad_weights);
+          read_bias<false>(bias, stage.bias(), 16 * warp_id());
+          to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, mask, rows[row].queries);
+          typename S::Weights grad_logits;
+          Product::chain(grad_logits, sums);
+          Product::template start<true>(rows[row].grad_q, grad_logits, stage.first(row), true);
+        }
+#pragma unroll
+        for (Row& row : rows) Product::finish(row.grad_q);
+        loop.release();
+      }
+
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) {
+#pragma unroll
+        for (float& sum : rows[row].grad_q) sum *= inputs.scale;
+        if (gradients.first.data != nullptr) loop.tokens(item, row).store(gradients.first, rows[row].grad_q);
+      }
+    }
+  }
+
+ private:
+  static WARPKILN_INLINE void open(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs,
+                                   const AttentionGradients<S>& gradients) {
+    typename S::Tokens o;
+    own.load(row.q, inputs.q);
+    own.load(row.grad_o, gradients.grad_o);
+    own.load(o, gradients.o);
+    row.mask = inputs.masks.of(own.index, inputs.size);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const i64 query = own.index.first_query(inputs.size) + own.upper + 8 * half;
+      const float2 saved = own.exists(half) ? gradients.saved[query] : float2{};
+      float delta = 0;
+#pragma unroll
+      for (int side = 0; side < sizeof(o) / 8; ++side) {
+        const auto element = [&](const typename S::Tokens& tokens, int index) {
+          return unpack<T>(tokens[side / 2][side % 2 * 2 + half], index);
+        };
+#pragma unroll
+        for (int index = 0; index < Piece<T>::kPerWord; ++index) delta += element(o, index) * element(row.grad_o, index);
+      }
+      row.queries[half] = {saved.x, saved.y, quad_sum(delta)};
+      if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[query] = row.queries[half];
+    }
+    own.ready(row.q);
+    own.ready(row.grad_o);
+  }
+};
+
+/// Queries that do not exist have zeros for grad_o and delta, and so add nothing.
+template <class S, int ROWS, int STAGES>
+struct KeysPass {
+  using Loop = Sweep<S, ROWS, STAGES, true>;
+  using Product = typename S::Product;
+  static constexpr int kSharedBytes = Loop::kSharedBytes;
+
+  struct Row {
+    typename S::Tokens k;
+    typename S::Tokens v;
+    bool present[2];
+    bool kept[2];
+    float term[2];
+    typename S::Channels grad_k = {};
+    typename S::Channels grad_v = {};
+  };
+
+  static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
+    Loop loop(inputs, inputs.q, gradients.grad_o, gradients.statistics);
+    for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
+      const auto item = loop.item(number);
+      const auto next = loop.item(number + gridDim.x);
+      Row rows[ROWS];
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) {
+        open(rows[row], loop.tokens(item, row), inputs);
+        loop.tokens(next, row).prefetch(inputs.k);
+        loop.tokens(next, row).prefetch(inputs.v);
+      }
+
+#pragma unroll 1
+      for (int query = 0; query < inputs.size.queries; query += S::kTile) {
+        loop.load_ahead();
+        const auto stage = loop.acquire();
+#pragma unroll
+        for (int row = 0; row < ROWS; ++row) meet(rows[row], stage, row, inputs.scale);
+#pragma unroll
+        for (Row& row : rows) Product::finish(row.grad_k, row.grad_v);
+        loop.release();
+      }
+
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(item, row), inputs.scale, gradients);
+    }
+  }
+
+ private:
+  static WARPKILN_INLINE void open(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs) {
+    own.load(row.k, inputs.k);
+    own.load(row.v, inputs.v);
+    const auto mask = inputs.masks.of(own.index, inputs.size);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int key = own.upper + 8 * half;
+      row.present[half] = key < mask.limit;
+      row.kept[half] = row.present[half] && (mask.kept(key) >> key % 32 & 1) != 0;
+      row.term[half] = S::kMasking == Masking::add && row.present[half] ? mask.term(key) : 0.0F;
+    }
+    own.ready(row.k);
+    own.ready(row.v);
+  }
+
+  static WARPKILN_INLINE void meet(Row& row, typename Loop::Stage stage, int position, float scale) {
+    typename S::Logits sums;
+    typename S::Logits grads;
+    typename S::Logits bias;
+    Product::start(sums, row.k, stage.first(position), false);
+    Product::start(grads, row.v, stage.second(position), false);
+    Product::finish(sums, grads);
+    read_bias<true>(bias, stage.bias(), 16 * warp_id());
+#pragma unroll
+    for (int index = 0; index < S::kTile / 2; ++index) {
+      const auto words = shared_at<Piece<float>>(stage.statistics(position) + 16 * column_of_sum(index));
+      const QueryStatistics query{words[0], words[1], words[2]};
+      float logit = fmaf(sums[index], scale * kLog2E, bias[index]);
+      if constexpr (S::kMasking == Masking::add) logit += row.term[half_of_sum(index)];
+      if constexpr (S::kMasking == Masking::replace) logit = row.kept[half_of_sum(index)] ? logit : kMaskedLogit;
+      sums[index] = probability(logit, query);
+      grads[index] = sums[index] * (grads[index] - query.delta);
+    }
+    typename S::Weights weights;
+    typename S::Weights grad_logits;
+    Product::chain(weights, sums);
+    Product::chain(grad_logits, grads);
+    Product::template start<true>(row.grad_v, weights, stage.second(position), true);
+    Product::template start<true>(row.grad_k, grad_logits, stage.first(position), true);
+  }
+
+  static WARPKILN_INLINE void close(Row& row, const OwnTokens<S>& own, float scale,
+                                    const AttentionGradients<S>& gradients) {
+#pragma unroll
+    for (int index = 0; index < S::kPadded / 2; ++index) {
+      row.grad_k[index] = row.kept[half_of_sum(index)] ? scale * row.grad_k[index] : 0.0F;
+      row.grad_v[index] = row.present[half_of_sum(index)] ? row.grad_v[index] : 0.0F;
+    }
+    if (gradients.first.data != nullptr) own.store(gradients.first, row.grad_k);
+    if (gradients.second.data != nullptr) own.store(gradients.second, row.grad_v);
+  }
+};
+
+/// A block owns one tile of the bias, and streams one slice of the rows past it. `parts` is
+/// [slice, batch, head, query, key] in fp32, with the keys padded to a multiple of 8.
+template <class S, int STAGES>
+struct BiasPass {
+  using T = typename S::Element;
+  using Product = typename S::Product;
+  using Queries = SnugTile<T, S::kOwn, S::kPadded>;
+  using Keys = typename S::Streamed;
+  static constexpr int kStatisticsOffset = 2 * Queries::kBytes + 2 * Keys::kBytes;
+  using Stages = Ring<STAGES, kStatisticsOffset + 16 * S::kOwn, S::kThreads, S::kWgmma>;
+  static constexpr int kSharedBytes = Stages::kBytes;
+
+  static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients,
+                                  float* parts, int slices) {
+    const AttentionSize& size = inputs.size;
+    u32 number = blockIdx.x;
+    const int first_key = take_index(number, ceil_div(size.keys, S::kTile)) * S::kTile;
+    const int first_query = take_index(number, ceil_div(size.queries, S::kOwn)) * S::kOwn;
+    const int head = take_index(number, size.heads);
+    const int batch = take_index(number, size.batch);
+    const int begin = i64{size.rows} * number / slices;
+    const int end = i64{size.rows} * (number + 1) / slices;
+
+    Stages ring;
+    const auto load = [&](int row) {
+      if (row >= end) return;
+      ring.fill([&](u32 stage) { load_stage(stage, inputs, gradients, {batch, row, head}, first_query, first_key); });
+    };
+#pragma unroll 1
+    for (int row = begin; row < begin + Stages::kAhead; ++row) load(row);
+
+    const int upper = first_query + 16 * warp_id() + lane_id() / 4;
+    typename S::Logits bias;
+#pragma unroll
+    for (int index = 0; index < S::kTile / 2; ++index) {
+      const int query = min(upper + 8 * half_of_sum(index), size.queries - 1);
+      const int key = min(first_key + column_of_sum(index), size.keys - 1);
+      bias[index] = begin < end ? kLog2E * inputs.bias.at({batch, 0, head}, query)[key] : 0.0F;
+    }
+
+    typename S::Logits total = {};
+#pragma unroll 1
+    for (int row = begin; row < end; ++row) {
+      const TileMask<S> mask(inputs.masks.of({batch, row, head}, size), first_key);
+      load(row + Stages::kAhead);
+      const u32 stage = ring.acquire();
+      typename S::Tokens own[2];
+      typename S::Logits sums[2];
+      QueryStatistics queries[2];
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+#pragma unroll
+        for (int step = 0; step < sizeof(own[0]) / sizeof(Fragment); ++step) {
+          load_fragment<false>(own[side][step], Queries{stage}[side], 16 * warp_id(), step);
+        }
+        OwnTokens<S>::ready(own[side]);
+        queries[side] = shared_at<QueryStatistics>(stage + kStatisticsOffset + 16 * (upper - first_query + 8 * side));
+      }
+      Product::start(sums[0], own[0], keys_of(stage), false);
+      Product::start(sums[1], own[1], keys_of(stage)[1], false);
+      Product::finish(sums[0], sums[1]);
+      ring.release();
+      to_logit_gradients<S>(sums[0], sums[1], bias, inputs.scale, mask, queries);
+#pragma unroll
+      for (int index = 0; index < S::kTile / 2; ++index) total[index] += sums[0][index];
+    }
+
+    const int pitch = ceil_div(size.keys, 8) * 8;
+    float* matrix = parts + ((i64{number} * size.batch + batch) * size.heads + head) * size.queries * pitch;
+#pragma unroll
+    for (int index = 0; index < S::kTile / 2; index += 2) {
+      const int query = upper + 8 * half_of_sum(index);
+      const int key = first_key + column_of_sum(index);
+      if (query >= size.queries || key >= pitch) continue;
+      *reinterpret_cast<float2*>(matrix + i64{query} * pitch + key) = {total[index], total[index + 1]};
+    }
+  }
+
+ private:
+  static WARPKILN_INLINE Keys keys_of(u32 stage) { return {Queries{stage}[2].address}; }
+
+  static WARPKILN_INLINE void load_stage(u32 stage, const typename S::Inputs& inputs,
+                                         const AttentionGradients<S>& gradients, HeadIndex index, int first_query,
+                                         int first_key) {
+    const AttentionSize& size = inputs.size;
+    load_tokens<S>(Queries{stage}, inputs.q, index, first_query, size.queries);
+    load_tokens<S>(Queries{stage}[1], gradients.grad_o, index, first_query, size.queries);
+    load_tokens<S>(keys_of(stage), inputs.k, index, first_key, size.keys);
+    load_tokens<S>(keys_of(stage)[1], inputs.v, index, first_key, size.keys);
+    load_statistics<S::kOwn>(stage + kStatisticsOffset, gradients.statistics + index.first_query(size) + first_query,
+                             size.queries - first_query);
+  }
+};
+
+}  // namespace warpkiln

@@ -1,0 +1,195 @@
+// A band: 16 whole rows of activations in one warp's registers, as the left operand of a product.
+#pragma once
+
+#include "device/band/lane_order.cuh"
+#include "device/gemm/fragments.cuh"
+
+namespace warpkiln {
+
+enum class NormKind { none, layer, rms };
+
+/// A lane's upper and lower row of a contiguous matrix `WIDTH` wide; negative where it has none.
+struct LaneRowNumbers {
+  int of[2];
+
+  template <int WIDTH, class T>
+  WARPKILN_INLINE T* address(T* matrix, int half) const {
+    return matrix + i64{of[half]} * WIDTH;
+  }
+
+  static WARPKILN_INLINE LaneRowNumbers from(u32 warp_row, u32 rows) {
+    const u32 upper = warp_row + lane_id() / 4;
+    return {{upper < rows ? int(upper) : -1, upper + 8 < rows ? int(upper + 8) : -1}};
+  }
+};
+
+/// Brings a row into L2, a quad's lanes sharing the work.
+template <int WIDTH, class T>
+WARPKILN_INLINE void prefetch_row(const T* row) {
+  constexpr int kLine = 128 / sizeof(T);
+#pragma unroll
+  for (int first = 0; first < WIDTH; first += 4 * kLine) {
+    if (const int column = first + lane_id() % 4 * kLine; column < WIDTH) prefetch_to_l2(row + column);
+  }
+}
+
+template <int WIDTH, class T>
+WARPKILN_INLINE void prefetch_rows(const T* matrix, LaneRowNumbers rows) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (rows.of[half] >= 0) prefetch_row<WIDTH>(rows.address<WIDTH>(matrix, half));
+  }
+}
+
+/// A norm's weights and biases in shared memory, as pairs of floats in the order of a band's depth.
+struct NormTable {
+  u32 address;
+};
+
+/// `PADDED` columns, of which `WIDTH` exist, either in lane order or in their own.
+template <class T, int WIDTH, int PADDED, bool LANE_ORDER = true>
+struct Band {
+  static constexpr int kStepDepth = 32 / sizeof(T);
+  static constexpr int kSteps = PADDED / kStepDepth;
+  static constexpr int kTableBytes = PADDED * sizeof(float2);
+  static constexpr int kPerWord = Piece<T>::kPerWord;
+  static_assert(PADDED % kGroupColumns<T> == 0);
+
+  Fragment steps[kSteps];
+
+  /// Either may be null. The block must synchronise before the table is used.
+  template <int THREADS, class Parameter>
+  static WARPKILN_INLINE void fill_table(NormTable table, const Parameter* weight, const Parameter* bias) {
+    for (int k = threadIdx.x; k < PADDED; k += THREADS) {
+      const int column = min(LANE_ORDER ? column_at_depth<T>(k) : k, WIDTH - 1);
+      shared_at<float2>(table.address + k * sizeof(float2)) = {weight != nullptr ? float(weight[column]) : 1.0F,
+                                                               bias != nullptr ? float(bias[column]) : 0.0F};
+    }
+  }
+
+  WARPKILN_INLINE void load_row(int half, const T* row, bool exists) {
+#pragma unroll
+    for (int group = 0; group < kSteps / 2; ++group) {
+      const auto piece = Piece<T>::load_if(exists && holds(2 * group, 0), row + piece_column<T>(group));
+#pragma unroll
+      for (int word = 0; word < 4; ++word) steps[2 * group + word / 2][2 * (word % 2) + half] = piece.words[word];
+    }
+  }
+
+  WARPKILN_INLINE void load(const T* matrix, LaneRowNumbers rows) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) load_row(half, rows.address<WIDTH>(matrix, half), rows.of[half] >= 0);
+  }
+
+  WARPKILN_INLINE void store(T* matrix, LaneRowNumbers rows) const {
+#pragma unroll
+    for (int index = 0; index < kSteps; ++index) {
+      const int step = index / 2 * 2;
+      const int half = index % 2;
+      if (rows.of[half] < 0 || !holds(step, 0)) continue;
+      const Piece<T> piece{{steps[step][half], steps[step][2 + half], steps[step + 1][half], steps[step + 1][2 + half]}};
+      piece.store(rows.address<WIDTH>(matrix, half) + piece_column<T>(step / 2));
+    }
+  }
+
+  /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.
+  template <NormKind KIND, bool AFFINE>
+  WARPKILN_INLINE void normalise(NormTable table, float eps) {
+    if constexpr (KIND == NormKind::none) return;
+    float scale[2];
+    float shift[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float mean = KIND == NormKind::layer ? row_mean(half, [](float sum, float x) { return sum + x; }) : 0.0F;
+      const float variance = row_mean(half, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
+      scale[half] = rsqrtf(variance + eps);
+      shift[half] = -mean * scale[half];
+    }
+#pragma unroll
+    for (int side = 0; side < 2 * kSteps; ++side) {
+      struct alignas(8 * kPerWord) Affine {
+        float2 of[kPerWord];
+      } affine;
+      const int k = side / 2 * kStepDepth + depth_in_step<T>(side % 2 * 2);
+      if constexpr (AFFINE) affine = shared_at<Affine>(table.address + k * sizeof(float2));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        u32& word = steps[side / 2][side % 2 * 2 + half];
+        const auto normed = [&](int index) {
+          const float plain = fmaf(unpack<T>(word, index), scale[half], shift[half]);
+          return AFFINE ? fmaf(plain, affine.of[index].x, affine.of[index].y) : plain;
+        };
+        if constexpr (sizeof(T) == 4) {
+          word = __float_as_uint(normed(0));
+        } else {
+          word = pack_pair<T>(normed(0), normed(1));
+        }
+      }
+    }
+  }
+
+  template <class Product>
+  WARPKILN_INLINE void ready_for() {
+#pragma unroll
+    for (Fragment& step : steps) Product::ready(step);
+  }
+
+ private:
+  /// Whether this lane's words in one side of a step are within `WIDTH`.
+  static WARPKILN_INLINE bool holds(int step, int side) {
+    if constexpr (!LANE_ORDER) return (2 * step + side) * Piece<T>::kSize < WIDTH;
+    return (step / 2 + 1) * kGroupColumns<T> <= WIDTH || piece_column<T>(step / 2) < WIDTH;
+  }
+
+  template <class Add>
+  WARPKILN_INLINE float row_mean(int half, Add add) const {
+    float sums[2] = {};
+#pragma unroll
+    for (int side = 0; side < 2 * kSteps; ++side) {
+      if (!holds(side / 2, side % 2)) continue;
+      // A fresh copy each time, so that the compiler keeps the packed words and not twice as many floats.
+      u32 word = steps[side / 2][side % 2 * 2 + half];
+      if constexpr (sizeof(T) == 2) asm volatile("" : "+r"(word));
+#pragma unroll
+      for (int index = 0; index < kPerWord; ++index) sums[side % 2] = add(sums[side % 2], unpack<T>(word, index));
+    }
+    return quad_sum(sums[0] + sums[1]) * (1.0F / WIDTH);
+  }
+};
+
+/// A lane's pieces of `COLUMNS` columns of its two rows, in a contiguous matrix `WIDTH` wide.
+template <class T, int WIDTH, int COLUMNS>
+struct OutputPieces {
+  static constexpr int kCount = 2 * COLUMNS / kGroupColumns<T>;
+
+  LaneRowNumbers rows;
+  int first_column;
+  Piece<T> residual[kCount] = {};
+
+  WARPKILN_INLINE void load_residual(const T* matrix) {
+#pragma unroll
+    for (int piece = 0; piece < kCount; ++piece) {
+      residual[piece] = Piece<T>::load_if(exists(piece), rows.address<WIDTH>(matrix, piece % 2) + column(piece));
+    }
+  }
+
+  /// The sums are in lane order. Rows are `stride` apart.
+  template <bool WITH_RESIDUAL>
+  WARPKILN_INLINE void store(T* matrix, i64 stride, const Sums<COLUMNS>& sums) const {
+#pragma unroll
+    for (int piece = 0; piece < kCount; ++piece) {
+      const auto result = Piece<T>::of([&](int index) {
+        const float sum = sums[sum_index<T>(piece / 2, piece % 2, index)];
+        return WITH_RESIDUAL ? sum + residual[piece][index] : sum;
+      });
+      if (exists(piece)) result.store(matrix + rows.of[piece % 2] * stride + column(piece));
+    }
+  }
+
+  WARPKILN_INLINE int column(int piece) const { return first_column + piece_column<T>(piece / 2); }
+  WARPKILN_INLINE bool exists(int piece) const {
+    return rows.of[piece % 2] >= 0 && (WIDTH % COLUMNS == 0 || column(piece) < WIDTH);
+  }
+};
+
+}  // namespace warpkiln

@@ -1,0 +1,39 @@
+// The 16 bytes that one thread moves at a time.
+#pragma once
+
+#include "device/numeric.cuh"
+
+namespace warpkiln {
+
+template <class T>
+struct alignas(16) Piece {
+  static constexpr int kSize = 16 / sizeof(T);
+  static constexpr int kPerWord = 4 / sizeof(T);
+
+  u32 words[4];
+
+  static WARPKILN_INLINE Piece load(const T* address) { return *reinterpret_cast<const Piece*>(address); }
+  static WARPKILN_INLINE Piece load_if(bool wanted, const T* address) { return wanted ? load(address) : Piece{}; }
+
+  /// From `element(index)`.
+  template <class Element>
+  static WARPKILN_INLINE Piece of(Element element) {
+    Piece piece;
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      if constexpr (sizeof(T) == 4) {
+        piece.words[word] = __float_as_uint(element(word));
+      } else {
+        piece.words[word] = pack_pair<T>(element(2 * word), element(2 * word + 1));
+      }
+    }
+    return piece;
+  }
+
+  WARPKILN_INLINE float operator[](int index) const { return unpack<T>(words[index / kPerWord], index % kPerWord); }
+  WARPKILN_INLINE void store(T* address) const { *reinterpret_cast<Piece*>(address) = *this; }
+};
+
+WARPKILN_INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+}  // namespace warpkiln

@@ -1,0 +1,66 @@
+// out[channel, row] = mask * sigmoid(n g^T + b) * (n p^T + b) with n = LN(x): the operands of the triangle contraction.
+// Its rows are those of the padded grid, and zero in the padding. The weights are packed in pairs.
+//
+// A warpgroup turns each tile through shared memory, in two buffers by turns so that one barrier a tile is enough.
+#include "device/band/panel.cuh"
+#include "device/gemm/epilogue.cuh"
+
+using namespace warpkiln;
+using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
+using Rows = Band<T, K, PADDED_K>;
+using Weights = Tile<T, COLUMNS, PADDED_K>;
+using Turned = Tile<T, COLUMNS / 2, kWarpgroupRows>;
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
+                   const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
+                   i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+  const PanelWalk<2 * PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
+  const RowGrid grid{rows, length, length, padded_length, padded_length};
+  const Weights panel{shared_base()};
+  const Turned turned{panel[PANEL / COLUMNS].address};
+  const u32 panel_biases = turned[2 * WARPGROUPS].address;
+  const NormTable table{panel_biases + 4 * PANEL};
+
+  prefetch_rows<K>(x, walk.unpadded(grid, walk.first_row));
+  walk.load_weights(panel, weights);
+  if constexpr (BIASED) walk.load_biases(panel_biases, biases);
+  if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
+  walk.wait_for_panel<WGMMA>();
+
+  int turn = 0;
+  for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
+    Rows band;
+    band.load(x, walk.unpadded(grid, row));
+    float keep[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const GridPlace place = walk.place(grid, row, half);
+      const i64 offset = place.offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
+      keep[half] = !place.exists ? 0.0F : MASKED ? float(mask[offset]) : 1.0F;
+    }
+    prefetch_rows<K>(x, walk.unpadded(grid, row + walk.row_step));
+    band.normalise<NormKind::layer, AFFINE>(table, eps);
+    band.ready_for<Product>();
+#pragma unroll 1
+    for (int tile = 0; tile < walk.tiles; ++tile, turn ^= 1) {
+      Sums<COLUMNS> sums;
+      Product::start(sums, band.steps, panel[tile], false);
+      Product::finish(sums);
+      if constexpr (BIASED) walk.add_biases(sums, panel_biases, tile);
+      Sums<COLUMNS / 2> results;
+#pragma unroll
+      for (int index = 0; index < COLUMNS / 4; ++index) {
+        results[index] = sigmoid(sums[gate_index<T>(index)]) * (sums[value_index<T>(index)] * keep[index / 2 % 2]);
+        if constexpr (sizeof(T) == 4) results[index] = round_to_tf32(results[index]);  // As `wgmma` needs it next.
+      }
+      const Turned buffer = turned[2 * walk.warpgroup + turn];
+      stage_output<true>(buffer, results, walk.warp_row, 0);
+      walk.sync_warpgroup();
+      const int channel = (walk.first_column + tile * COLUMNS) / 2;
+      const Window<T> window{out + i64{channel} * rows + row, rows, N % (COLUMNS / 2) == 0 ? COLUMNS : N - channel,
+                             kWarpgroupRows};
+      store_tile<kWarpgroupThreads, true>(window, buffer, threadIdx.x % kWarpgroupThreads);
+    }
+  }
+}
