@@ -14,7 +14,7 @@ namespace warpkiln {
 template <class T, int WIDTH, int LANES, int ROWS, int THREADS, bool ALIGNED>
 struct RowSlab {
   static constexpr int kPiece = Piece<T>::kSize;
-  static constexpr int kPieces = ceil_div(WIDTH, kPiece * LANES);
+  static constexpr int kPieces = ceil_div(WIDTH, kPiece* LANES);
   static constexpr int kElements = kPieces * kPiece;
   static constexpr int kPasses = ROWS * LANES / THREADS;
   static constexpr int kTurnedBytes = WIDTH * ROWS * sizeof(T);

@@ -1,5 +1,6 @@
 // y = mask * sigmoid(x1 w1^T + b1) * (x2 w2^T + b2) as a problem for the GEMM core: two products, and an epilogue.
-// With SILU the gate is z sigmoid(z). The backward pass makes the same products, and writes the gradients of the two pre-activations side by side.
+// With SILU the gate is z sigmoid(z). The backward pass makes the same products, and writes the gradients of the two
+// pre-activations side by side.
 #pragma once
 
 #include "device/gemm/problem.cuh"

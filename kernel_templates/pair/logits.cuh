@@ -52,17 +52,17 @@ struct LogitWriter {
   }
 };
 
-#define WARPKILN_LOGIT_PARAMETERS                                                                                 \
-  T *y, i64 y_layer_stride, i64 y_head_stride, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride,        \
-      T *projection, i64 projection_layer_stride, i64 projection_head_stride, i64 projection_batch_stride,        \
-      i64 projection_outer_stride, i64 projection_inner_stride, const MASK_T *mask, i64 mask_batch_stride,        \
+#define WARPKILN_LOGIT_PARAMETERS                                                                          \
+  T *y, i64 y_layer_stride, i64 y_head_stride, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, \
+      T *projection, i64 projection_layer_stride, i64 projection_head_stride, i64 projection_batch_stride, \
+      i64 projection_outer_stride, i64 projection_inner_stride, const MASK_T *mask, i64 mask_batch_stride, \
       i64 mask_sample_stride, i64 mask_key_stride, float inf, int samples
 
-#define WARPKILN_LOGIT_WRITER                                                                                     \
-  LogitWriter {                                                                                                   \
-    y, {y_layer_stride, y_head_stride, {y_batch_stride, y_outer_stride, y_inner_stride}}, projection,             \
-        {projection_layer_stride,                                                                                 \
-         projection_head_stride,                                                                                  \
-         {projection_batch_stride, projection_outer_stride, projection_inner_stride}},                            \
-        mask, mask_batch_stride, mask_sample_stride, mask_key_stride, inf, samples                                \
+#define WARPKILN_LOGIT_WRITER                                                                         \
+  LogitWriter {                                                                                       \
+    y, {y_layer_stride, y_head_stride, {y_batch_stride, y_outer_stride, y_inner_stride}}, projection, \
+        {projection_layer_stride,                                                                     \
+         projection_head_stride,                                                                      \
+         {projection_batch_stride, projection_outer_stride, projection_inner_stride}},                \
+        mask, mask_batch_stride, mask_sample_stride, mask_key_stride, inf, samples                    \
   }

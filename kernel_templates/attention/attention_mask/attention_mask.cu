@@ -1,7 +1,7 @@
 // Packs a [batch, row, key] mask of any type and strides for the attention core. A warp takes one row.
 //
-// To replace by, it is a bit for each key. To add, it is log2(e) inf (mask - 1) less the row's largest, which changes no
-// softmax and keeps a wholly masked row from losing its logits to rounding.
+// To replace by, it is a bit for each key. To add, it is log2(e) inf (mask - 1) less the row's largest, which changes
+// no softmax and keeps a wholly masked row from losing its logits to rounding.
 #include "device/attention/problem.cuh"
 
 using namespace warpkiln;

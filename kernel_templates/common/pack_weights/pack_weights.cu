@@ -29,14 +29,14 @@ struct Job {
   int form;
 };
 
-#define WARPKILN_JOB_PARAMETERS(n)                                                                           \
-  const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n,     \
+#define WARPKILN_JOB_PARAMETERS(n)                                                                             \
+  const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n,       \
       float *packed_bias##n, int pitch##n, int low_offset##n, int rows##n, int columns##n, int padded_rows##n, \
       int padded_columns##n, int form##n
-#define WARPKILN_JOB(n)                                                                                      \
-  Job {                                                                                                      \
-    source##n, row_stride##n, column_stride##n, bias##n, packed##n, packed_bias##n, pitch##n, low_offset##n, \
-        rows##n, columns##n, padded_rows##n, padded_columns##n, form##n                                      \
+#define WARPKILN_JOB(n)                                                                                               \
+  Job {                                                                                                               \
+    source##n, row_stride##n, column_stride##n, bias##n, packed##n, packed_bias##n, pitch##n, low_offset##n, rows##n, \
+        columns##n, padded_rows##n, padded_columns##n, form##n                                                        \
   }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)

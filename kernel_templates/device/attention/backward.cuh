@@ -19,7 +19,7 @@ struct AttentionGradients {
   Heads<const T> grad_o;
   const float2* saved;
   QueryStatistics* statistics;
-  Heads<T> first;  // grad_q or grad_k; either of these may be null.
+  Heads<T> first;   // grad_q or grad_k; either of these may be null.
   Heads<T> second;  // grad_v
 };
 
@@ -122,7 +122,8 @@ struct QueriesPass {
           return unpack<T>(tokens[side / 2][side % 2 * 2 + half], index);
         };
 #pragma unroll
-        for (int index = 0; index < Piece<T>::kPerWord; ++index) delta += element(o, index) * element(row.grad_o, index);
+        for (int index = 0; index < Piece<T>::kPerWord; ++index)
+          delta += element(o, index) * element(row.grad_o, index);
       }
       row.queries[half] = {saved.x, saved.y, quad_sum(delta)};
       if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[query] = row.queries[half];

@@ -87,7 +87,8 @@ struct Band {
       const int step = index / 2 * 2;
       const int half = index % 2;
       if (rows.of[half] < 0 || !holds(step, 0)) continue;
-      const Piece<T> piece{{steps[step][half], steps[step][2 + half], steps[step + 1][half], steps[step + 1][2 + half]}};
+      const Piece<T> piece{
+          {steps[step][half], steps[step][2 + half], steps[step + 1][half], steps[step + 1][2 + half]}};
       piece.store(rows.address<WIDTH>(matrix, half) + piece_column<T>(step / 2));
     }
   }

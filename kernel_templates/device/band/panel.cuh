@@ -1,6 +1,6 @@
 // For kernels whose time goes on reading and writing activations: a persistent block keeps a panel of packed weights in
-// shared memory, and each of its warpgroups takes 64 rows at a time, alone. Neighbouring blocks take the other panels of
-// the same rows, and find those rows in L2. The grid is a multiple of the number of panels.
+// shared memory, and each of its warpgroups takes 64 rows at a time, alone. Neighbouring blocks take the other panels
+// of the same rows, and find those rows in L2. The grid is a multiple of the number of panels.
 #pragma once
 
 #include "device/band/band.cuh"

@@ -35,7 +35,8 @@ struct Barrier {
   WARPKILN_INLINE void wait(int parity) const {
     u32 ended;
     do {
-      asm volatile("{ .reg .pred p; mbarrier." WARPKILN_WAIT ".parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+      asm volatile("{ .reg .pred p; mbarrier." WARPKILN_WAIT
+                   ".parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                    : "=r"(ended)
                    : "r"(address), "r"(parity)
                    : "memory");

@@ -1,5 +1,5 @@
-// The gradient of a pair bias's projection: the sum of `parts` tensors [layer, batch, head, u, v], and of one more if it
-// is given. With ROWS it is written as [batch, u, v, column], padded with zeros; otherwise as [batch, column, u, v].
+// The gradient of a pair bias's projection: the sum of `parts` tensors [layer, batch, head, u, v], and of one more if
+// it is given. With ROWS it is written as [batch, u, v, column], padded with zeros; otherwise as [batch, column, u, v].
 // A thread takes 16 bytes' worth of columns of one pair.
 #include "device/piece.cuh"
 #include "device/row_grid.cuh"

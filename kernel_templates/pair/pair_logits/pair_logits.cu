@@ -59,8 +59,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       }
       walk.sync_warpgroup();
       const int first = walk.first_column + tile * COLUMNS;
-      writer.write(place, first + warp_id() / 2 % 2, 2, min(first + COLUMNS, N),
-                   [&](int column) { return shared_at<float>(buffer + (column - first) * kTurnedPitch + 4 * own_row); });
+      writer.write(place, first + warp_id() / 2 % 2, 2, min(first + COLUMNS, N), [&](int column) {
+        return shared_at<float>(buffer + (column - first) * kTurnedPitch + 4 * own_row);
+      });
     }
   }
 }

@@ -55,6 +55,14 @@ std::string rows_are_aligned(const std::string& tensor, const std::string& colum
       columns, dtype);
 }
 
+void check_weight_dtype(const Params& statics) {
+  const DType activations = dtype_of(statics, "dtype");
+  const DType weights = dtype_of(statics, "weight_dtype");
+  if (weights == activations || weights == f32) return;
+  reject("the weights are {} and the activations {}; weights must have the activations' dtype, or f32",
+         name_of(weights), name_of(activations));
+}
+
 Operand activation_operand(PlanBuilder& builder, const std::string& tensor, const std::string& rows,
                            const std::string& columns, bool aligned) {
   if (aligned) return {tensor, tensor + ".stride0"};
@@ -66,10 +74,7 @@ Operand weight_operand(PlanBuilder& builder, const std::string& tensor, const st
                        const std::string& columns, bool aligned) {
   const DType activations = dtype_of(builder.statics(), "dtype");
   const DType weights = dtype_of(builder.statics(), "weight_dtype");
-  if (weights != activations && weights != f32) {
-    reject("the weights are {} and the activations {}; weights must have the activations' dtype, or f32",
-           name_of(weights), name_of(activations));
-  }
+  check_weight_dtype(builder.statics());
   const std::string form = weight_form(builder);
   if (aligned && weights == activations && form == "plain") return {tensor, tensor + ".stride0"};
   return pack(builder, "packed_" + tensor, {view_of(tensor, rows, columns)}, weights, form, Phase::prepare);

@@ -16,6 +16,8 @@ struct Operand {
 /// An expression that holds when the core can read or write `tensor`, a matrix of `dtype`, where it is.
 std::string rows_are_aligned(const std::string& tensor, const std::string& columns, const std::string& dtype);
 
+void check_weight_dtype(const Params& statics);
+
 /// `tensor` itself if it is `aligned`, else a packed copy in the workspace.
 Operand activation_operand(PlanBuilder& builder, const std::string& tensor, const std::string& rows,
                            const std::string& columns, bool aligned);

@@ -1,88 +1,130 @@
 #include "ops/common/products.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "ops/common/params.hpp"
+#include "ops/common/views.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
-using Phase = PlanBuilder::Phase;
-
-/// Finishes each of `outs` from its share of `parts`, [slices, n each].
-void sum_slices(PlanBuilder& builder, const Strings& outs, const std::string& parts, const std::string& slices,
-                const std::string& each) {
-  for (std::size_t index = 0; index < outs.size(); ++index) {
-    const Operand share{fmt::format("{} + {} * {} * 4", parts, index, each), fmt::format("{} * {}", outs.size(), each)};
-    sum_parts(builder, outs[index], dtype_of(builder.statics(), "weight_dtype"), share, slices, each, true);
-  }
+/// TF32 `wgmma` can neither transpose an operand nor round one.
+bool suits_hopper(const PlanBuilder& builder, const Matmul& product) {
+  return uses_hopper(builder) &&
+         (element_bytes(builder) == 2 || !(product.transposed_a || product.transposed_b || product.raw_b));
 }
+
+void launch_matmul(PlanBuilder& builder, const Matmul& product, Params statics) {
+  const bool hopper = suits_hopper(builder, product);
+  statics.insert({{"T", builder.statics().at("dtype")},
+                  {"PRECISION", product_precision(builder.statics())},
+                  {"TRANSPOSED_A", product.transposed_a},
+                  {"TRANSPOSED_B", product.transposed_b},
+                  {"ALIGNED_OUTPUT", product.aligned_output}});
+  if (!hopper) statics["RAW_B"] = product.raw_b && !product.transposed_b && element_bytes(builder) == 4;
+  builder.launch(hopper ? "matmul_hopper" : "matmul_portable", statics,
+                 {{"rows", product.rows},
+                  {"columns", product.columns},
+                  {"depth", product.depth},
+                  {"batch", product.batch},
+                  {"a", product.a.address},
+                  {"a_stride", product.a.row_stride},
+                  {"b", product.b.address},
+                  {"b_stride", product.b.row_stride},
+                  {"out", product.out.address},
+                  {"out_map", product.out.address},
+                  {"out_stride", product.out.row_stride}});
+}
+
+/// The least run of layers that covers those whose `tensor` has its gradient wanted.
+struct WantedRun {
+  struct Share {
+    std::string out;
+    std::int64_t first;
+    std::int64_t width;
+  };
+  std::int64_t first = 0;
+  std::int64_t width = 0;
+  std::vector<Share> shares;
+
+  WantedRun(const PlanBuilder& builder, const std::vector<Layer>& layers, std::string Layer::*tensor) {
+    std::int64_t column = 0;
+    for (const Layer& layer : layers) {
+      if (const std::string out = wanted(builder, layer.*tensor); out != kNull) {
+        if (shares.empty()) first = column;
+        shares.push_back({out, column - first, layer.width});
+        width = round_up(column - first + layer.width, 8);
+      }
+      column += layer.width;
+    }
+  }
+
+  Operand of(const Operand& grads) const { return {advanced(grads.address, std::to_string(first)), grads.row_stride}; }
+
+  void finish(PlanBuilder& builder, const Parts& parts, std::int64_t each) const {
+    for (const Share& share : shares) {
+      parts.finish(builder, share.out, std::to_string(share.first * each), std::to_string(share.width * each));
+    }
+  }
+};
 
 }  // namespace
 
-void multiply(PlanBuilder& builder, const std::string& out, bool aligned, const Operand& a, const Operand& b,
-              const std::string& rows, const std::string& columns, const std::string& depth) {
-  const Params& statics = builder.statics();
-  builder.launch(uses_hopper(builder) ? "matmul_hopper" : "matmul_portable",
-                 {{"T", statics.at("dtype")}, {"PRECISION", product_precision(statics)}, {"ALIGNED_OUTPUT", aligned}},
-                 {{"rows", rows},
-                  {"columns", columns},
-                  {"depth", depth},
-                  {"batch", "1"},
-                  {"a", a.address},
-                  {"a_stride", a.row_stride},
-                  {"b", b.address},
-                  {"b_stride", b.row_stride},
-                  {"out", out},
-                  {"out_map", out},
-                  {"out_stride", out + ".stride0"}});
+void Matmul::launch(PlanBuilder& builder) const { launch_matmul(builder, *this, {}); }
+
+void Parts::reserve(PlanBuilder& builder, const std::string& name) {
+  address = "parts_of_" + name;
+  builder.buffer(address, fmt::format("{} * ({}) * 4", slices, width), PlanBuilder::Phase::run);
 }
 
-void weight_gradients(PlanBuilder& builder, const Strings& outs, const Operand& grads, const Operand& input,
-                      const std::string& rows, const std::string& width, const std::string& depth) {
-  const Params& statics = builder.statics();
-  const bool hopper = uses_hopper(builder) && dtype_of(statics, "dtype") != f32;  // TF32 wgmma cannot transpose.
-  const std::string height = fmt::format("({} * {})", outs.size(), width);
+void Parts::finish(PlanBuilder& builder, const std::string& out, const std::string& first, const std::string& count,
+                   std::optional<DType> dtype) const {
+  if (out == kNull) return;
+  sum_parts(builder, out, dtype.value_or(dtype_of(builder.statics(), "weight_dtype")),
+            {fmt::format("{} + ({}) * 4", address, first), width}, slices, count, true);
+}
+
+Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
+                            const std::string& rows, const std::string& height, const std::string& depth) {
+  Matmul product{{kNull, depth}, grads, input, height, depth, rows};
+  product.transposed_a = product.transposed_b = true;
   // Enough slices to give every SM a tile of the usual size, or two where two blocks fit.
-  const std::string slices =
-      fmt::format("min(ceil_div({}, 256), max(1, {} * sm_count / (ceil_div({}, 128) * ceil_div({}, 128))))", rows,
-                  hopper ? 1 : 2, height, depth);
-  const std::string parts = "parts_of_" + join(outs, "_");
-  builder.buffer(parts, fmt::format("{} * {} * {} * 4", slices, height, depth), Phase::run);
-  builder.launch(hopper ? "matmul_hopper" : "matmul_portable",
-                 {{"T", statics.at("dtype")},
-                  {"OUT_T", f32},
-                  {"PRECISION", product_precision(statics)},
-                  {"TRANSPOSED_A", true},
-                  {"TRANSPOSED_B", true},
-                  {"SPLIT_DEPTH", true}},
-                 {{"rows", height},
-                  {"columns", depth},
-                  {"depth", rows},
-                  {"batch", slices},
-                  {"a", grads.address},
-                  {"a_stride", grads.row_stride},
-                  {"b", input.address},
-                  {"b_stride", input.row_stride},
-                  {"out", parts},
-                  {"out_map", parts},
-                  {"out_stride", depth}});
-  sum_slices(builder, outs, parts, slices, fmt::format("{} * {}", width, depth));
+  product.batch = fmt::format("min(ceil_div({}, 256), max(1, {} * sm_count / (ceil_div({}, 128) * ceil_div({}, 128))))",
+                              rows, suits_hopper(builder, product) ? 1 : 2, height, depth);
+  Parts parts{kNull, product.batch, fmt::format("({}) * ({})", height, depth)};
+  parts.reserve(builder, name);
+  product.out.address = parts.address;
+  launch_matmul(builder, product, {{"OUT_T", f32}, {"SPLIT_DEPTH", true}});
+  return parts;
 }
 
-void bias_gradients(PlanBuilder& builder, const Strings& outs, const Operand& grads, const std::string& rows,
-                    const std::string& width) {
-  const std::string slices = fmt::format("min(ceil_div({}, 256), 4 * sm_count)", rows);
-  const std::string columns = fmt::format("{} * {}", outs.size(), width);
-  const std::string parts = "parts_of_" + join(outs, "_");
-  builder.buffer(parts, fmt::format("{} * {} * 4", slices, columns), Phase::run);
+Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
+                       const std::string& columns) {
+  Parts parts{kNull, fmt::format("min(ceil_div({}, 256), 4 * sm_count)", rows), columns};
+  parts.reserve(builder, name);
   builder.launch("sum_rows", {{"T", builder.statics().at("dtype")}},
                  {{"rows", rows},
                   {"columns", columns},
-                  {"slices", slices},
-                  {"out", parts},
+                  {"slices", parts.slices},
+                  {"out", parts.address},
                   {"source", grads.address},
                   {"stride", grads.row_stride}});
-  sum_slices(builder, outs, parts, slices, width);
+  return parts;
+}
+
+void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
+                     const std::string& rows, std::int64_t depth) {
+  if (const WantedRun run(builder, layers, &Layer::weight); !run.shares.empty()) {
+    run.finish(builder,
+               weight_gradient_parts(builder, run.shares[0].out, run.of(grads), input, rows, std::to_string(run.width),
+                                     std::to_string(depth)),
+               depth);
+  }
+  if (const WantedRun run(builder, layers, &Layer::bias); !run.shares.empty()) {
+    run.finish(builder, column_sum_parts(builder, run.shares[0].out, run.of(grads), rows, std::to_string(run.width)),
+               1);
+  }
 }
 
 void sum_parts(PlanBuilder& builder, const std::string& out, DType dtype, const Operand& parts, const std::string& rows,

@@ -1,25 +1,60 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ops/common/operands.hpp"
 
-/// The plain products and sums that backward passes are made of. Sizes are expressions of the op's names.
+/// Plain products and sums. Sizes are expressions of the op's names.
 namespace warpkiln::detail {
 
-/// out [rows, columns] = a [rows, depth] b [columns, depth]^T, into the op's tensor `out`.
-void multiply(PlanBuilder& builder, const std::string& out, bool aligned, const Operand& a, const Operand& b,
-              const std::string& rows, const std::string& columns, const std::string& depth);
+/// out [rows, columns] = a [rows, depth] b [columns, depth]^T, for a batch of matrices that follow each other.
+struct Matmul {
+  Operand out;
+  Operand a;
+  Operand b;
+  std::string rows;
+  std::string columns;
+  std::string depth;
+  std::string batch = "1";
+  bool transposed_a = false;
+  bool transposed_b = false;
+  bool raw_b = false;  // In fp32, b is not yet rounded or split for TF32.
+  bool aligned_output = true;
 
-/// `grads` [rows, n width]^T `input` [rows, depth], cut into the n contiguous weight gradients `outs` [width, depth].
-/// The rows are summed in slices across the GPU, and the slices in a fixed order.
-void weight_gradients(PlanBuilder& builder, const Strings& outs, const Operand& grads, const Operand& input,
-                      const std::string& rows, const std::string& width, const std::string& depth);
+  void launch(PlanBuilder& builder) const;
+};
 
-/// The column sums of `grads` [rows, n width], cut into the n contiguous bias gradients `outs` [width].
-void bias_gradients(PlanBuilder& builder, const Strings& outs, const Operand& grads, const std::string& rows,
-                    const std::string& width);
+/// A sum over many rows, made in slices across the GPU and left as fp32 [slices, width] to be added in a fixed order.
+struct Parts {
+  std::string address;
+  std::string slices;
+  std::string width;
+
+  void reserve(PlanBuilder& builder, const std::string& name);
+  /// Adds up `count` columns from `first` on into `out`, unless that is null. Its dtype is by default the weights'.
+  void finish(PlanBuilder& builder, const std::string& out, const std::string& first, const std::string& count,
+              std::optional<DType> dtype = std::nullopt) const;
+};
+
+/// `grads` [rows, height]^T `input` [rows, depth].
+Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
+                            const std::string& rows, const std::string& height, const std::string& depth);
+/// The column sums of `grads` [rows, columns].
+Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
+                       const std::string& columns);
+
+/// A linear layer by the names of its tensors.
+struct Layer {
+  std::string weight;
+  std::string bias;
+  std::int64_t width;
+};
+
+/// Writes the wanted gradients of layers that read `input` [rows, depth], from those of their outputs side by side.
+void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
+                     const std::string& rows, std::int64_t depth);
 
 /// out [columns], of `dtype`, = the sum of the `rows` rows of the fp32 matrix `parts`.
 void sum_parts(PlanBuilder& builder, const std::string& out, DType dtype, const Operand& parts, const std::string& rows,

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "ops/common/params.hpp"
 #include "ops/common/products.hpp"
+#include "ops/common/views.hpp"
 #include "ops/pair/gated_gemm.hpp"
 #include "ops/pair/gated_gemm_cases.hpp"
 #include "ops/pair/gated_gemm_reference.hpp"
@@ -27,11 +28,6 @@ Schema backward_schema() {
                    rows_are_aligned("grad_x2", "K", "dtype")),
        true});
   return schema;
-}
-
-/// `grad_NAME` if it is wanted, else nothing.
-std::string wanted(const PlanBuilder& builder, const std::string& name) {
-  return flag_of(builder.statics(), "wants_" + name) ? "grad_" + name : "";
 }
 
 void check_wanted(const Params& statics) {
@@ -119,23 +115,24 @@ class GatedGemmBackward final : public OpDefinition {
     const bool two_inputs = flag_of(statics, "two_inputs");
 
     const auto input_gradient = [&](const std::string& name, const Operand& grads, const Strings& weights) {
-      if (wanted(builder, name).empty()) return;
-      multiply(builder, "grad_" + name, builder.variant("gradients_aligned"), grads,
-               transposed_weights(builder, weights, "N", "K"), "M", "K", fmt::format("{} * N", weights.size()));
+      if (wanted(builder, name) == kNull) return;
+      Matmul product{{"grad_" + name, "grad_" + name + ".stride0"},
+                     grads,
+                     transposed_weights(builder, weights, "N", "K"),
+                     "M",
+                     "K",
+                     fmt::format("{} * N", weights.size())};
+      product.aligned_output = builder.variant("gradients_aligned");
+      product.launch(builder);
     };
     input_gradient("x", gate_grads, two_inputs ? Strings{"w1"} : Strings{"w1", "w2"});
     input_gradient("x2", value_grads, {"w2"});
 
-    const std::string w1 = wanted(builder, "w1");
-    const std::string w2 = wanted(builder, "w2");
-    const bool together = !two_inputs && !w1.empty() && !w2.empty();
-    if (!w1.empty()) weight_gradients(builder, together ? Strings{w1, w2} : Strings{w1}, gate_grads, x1, "M", "N", "K");
-    if (!w2.empty() && !together) weight_gradients(builder, {w2}, value_grads, x2, "M", "N", "K");
-
-    Strings biases{wanted(builder, "b1"), wanted(builder, "b2")};
-    const Operand& bias_grads = biases[0].empty() ? value_grads : gate_grads;
-    std::erase(biases, "");
-    if (!biases.empty()) bias_gradients(builder, biases, bias_grads, "M", "N");
+    const Layer gate{"w1", "b1", integer_of(statics, "N")};
+    const Layer value{"w2", "b2", gate.width};
+    layer_gradients(builder, two_inputs ? std::vector{gate} : std::vector{gate, value}, gate_grads, x1, "M",
+                    integer_of(statics, "K"));
+    if (two_inputs) layer_gradients(builder, {value}, value_grads, x2, "M", integer_of(statics, "K"));
     if (wants_mask) {
       sum_parts(builder, "grad_mask", dtype_of(statics, "mask_dtype"), {"mask_terms", "M"}, "ceil_div(N, 16)", "M",
                 false);

@@ -1,6 +1,7 @@
 #include "ops/pair/gated_products.hpp"
 
 #include "ops/common/params.hpp"
+#include "ops/pair/gated_layers.hpp"
 
 namespace warpkiln::detail {
 
@@ -67,7 +68,6 @@ Cost gated_cost(const Params& params) {
 
 GatedInputs launch_gated_products(PlanBuilder& builder, Params statics, PlanBuilder::Bindings bindings) {
   const Params& op = builder.statics();
-  const bool hopper = uses_hopper(builder);
   const bool two_inputs = flag_of(op, "two_inputs");
   const bool biased = flag_of(op, "bias1") || flag_of(op, "bias2");
   const Operand w1 = weight_operand(builder, "w1", "N", "K", builder.variant("weights_aligned"));
@@ -77,10 +77,8 @@ GatedInputs launch_gated_products(PlanBuilder& builder, Params statics, PlanBuil
   // Types that go unused follow T, so that they make no new kernels.
   statics.insert({{"K", op.at("K")},
                   {"N", op.at("N")},
-                  {"T", op.at("dtype")},
                   {"BIAS_T", op.at(biased ? "weight_dtype" : "dtype")},
                   {"MASK_T", op.at(flag_of(op, "masked") ? "mask_dtype" : "dtype")},
-                  {"PRECISION", product_precision(op)},
                   {"TWO_INPUTS", two_inputs},
                   {"MASKED", op.at("masked")},
                   {"BIAS1", op.at("bias1")},
@@ -97,12 +95,8 @@ GatedInputs launch_gated_products(PlanBuilder& builder, Params statics, PlanBuil
                    {"b1", "b1"},
                    {"b2", "b2"},
                    {"mask", "mask"},
-                   {"mask_stride", "mask.stride0"},
-                   {"y_map", bindings.at("y")}});
-  for (const char* backward_only : {"grad_y", "grad_row_stride", "grad_column_stride", "mask_terms"}) {
-    bindings.emplace(backward_only, "0");
-  }
-  builder.launch(hopper ? "gated_gemm_hopper" : "gated_gemm_portable", statics, bindings);
+                   {"mask_stride", "mask.stride0"}});
+  launch_gated_gemm(builder, std::move(statics), std::move(bindings));
   return {x1, x2};
 }
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "ops/common/norms.hpp"
+
+namespace warpkiln::detail {
+
+/// dropout * sigmoid(gate) * value, elementwise. Only y, grad_y and the residual lack the grid's padding.
+struct RowGate {
+  RowGrid grid;  // Square, or flat.
+  std::int64_t width = 0;
+  Operand gate;
+  Operand value;
+  Strided dropout{};
+
+  void forward(PlanBuilder& builder, const std::string& y, const std::string& residual) const;
+  /// `grad_value` may be `grad_y` if there is no padding. `gated`, unless null, receives sigmoid(gate) * value.
+  void backward(PlanBuilder& builder, const Operand& grad_gate, const std::string& grad_value,
+                const std::string& grad_y, const std::string& gated = kNull) const;
+};
+
+/// Binds the arguments `dropout` and its strides.
+void bind_dropout(PlanBuilder::Bindings& bindings, const Strided& dropout);
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/common/weight_packer.hpp"
+
+namespace warpkiln::detail {
+
+/// Whether the band kernels can hold rows of that many channels in registers. It does not depend on the GPU, since the
+/// layout of prepared weights follows from it.
+bool fits_bands(const PlanBuilder& builder, std::int64_t width, std::int64_t most_bytes = 768);
+/// Their statics `T`, `PRECISION` and `WGMMA`.
+Params band_statics(const PlanBuilder& builder);
+
+/// Linear layers on one input, as one launch.
+class Linear {
+ public:
+  /// The layers are of one shape. Their outputs lie side by side, `part_width` apart.
+  Linear(WeightPacker& packer, const std::vector<Weight>& layers);
+  /// The gradient of the layers' input, from those of their outputs side by side in rows `depth` wide.
+  static Linear transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth);
+
+  std::int64_t width() const { return width_; }
+  std::int64_t part_width() const { return part_width_; }
+
+  /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
+  void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
+           const std::string& residual = kNull, const Norm& norm = {}, const std::string& spare = kNull) const;
+
+ private:
+  Linear() = default;
+
+  PackedWeights packed_;
+  std::int64_t depth_ = 0;
+  std::int64_t part_width_ = 0;
+  std::int64_t width_ = 0;
+  bool in_bands_ = false;
+};
+
+}  // namespace warpkiln::detail

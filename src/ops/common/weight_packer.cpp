@@ -1,0 +1,128 @@
+#include "ops/common/weight_packer.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "ops/common/params.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+constexpr std::size_t kJobsInLaunch = 4;
+
+std::string weights_at(std::int64_t element) { return advanced("packed_weights", std::to_string(element)); }
+std::string biases_at(std::int64_t element) { return fmt::format("(packed_biases + {})", 4 * element); }
+
+}  // namespace
+
+Weight Weight::of(const PlanBuilder& builder, const std::string& weight, const std::string& bias) {
+  const SizeValues shape = find_named(builder.tensors(), weight)->extents(builder.statics());
+  const Strings strides = view_of(builder, weight).strides;
+  const std::size_t row = shape.size() - 2;
+  Weight whole{weight, strides[row], strides[row + 1], shape[row], shape[row + 1], given(builder, bias)};
+  if (row == 0) return whole;
+  whole.layer_rows = whole.rows;
+  whole.layer_stride = strides[0];
+  whole.rows *= shape[0];
+  return whole;
+}
+
+Weight Weight::folding(const Norm& norm) const {
+  Weight whole = *this;
+  whole.folded = norm;
+  if (layer_rows == 0) whole.layer_rows = rows;
+  return whole;
+}
+
+WeightPacker::WeightPacker(PlanBuilder& builder, PlanBuilder::Phase phase) : builder_(builder), phase_(phase) {
+  check_weight_dtype(builder.statics());
+}
+
+PackedWeights WeightPacker::stack(const std::vector<Weight>& parts, std::int64_t rows, std::int64_t columns,
+                                  Packing packing) {
+  std::vector<std::pair<Weight, Place>> placed;
+  placed.reserve(parts.size());
+  for (const Weight& part : parts) placed.emplace_back(part, Place{std::ssize(placed) * rows, 0, rows, columns});
+  return add(placed, std::ssize(parts) * rows, columns, packing);
+}
+
+PackedWeights WeightPacker::pair(const Weight& gates, const Weight& values, std::int64_t rows, std::int64_t columns,
+                                 Packing packing) {
+  return add({{gates, {0, 0, rows, columns, true}}, {values, {group(), 0, rows, columns, true}}}, 2 * rows, columns,
+             packing);
+}
+
+PackedWeights WeightPacker::side_by_side(const std::vector<Weight>& parts, std::int64_t columns, Packing packing) {
+  std::vector<std::pair<Weight, Place>> placed;
+  std::int64_t column = 0;
+  for (const Weight& part : parts) {
+    placed.emplace_back(part, Place{0, column, part.rows, &part == &parts.back() ? columns - column : part.columns});
+    column += part.columns;
+  }
+  return add(placed, parts.front().rows, columns, packing);
+}
+
+PackedWeights WeightPacker::add(const std::vector<std::pair<Weight, Place>>& parts, std::int64_t rows,
+                                std::int64_t columns, Packing packing) {
+  const std::string precision = product_precision(builder_.statics());
+  const bool split = packing.split && precision == "tf32x3";
+  const bool rounded = split || (precision == "tf32" && !packing.raw);
+  PackedWeights packed{weights_at(elements_), biases_at(biases_)};
+  for (const auto& [source, place] : parts) {
+    // The bits are those of the template pack_weights.
+    const int form = (packing.depth_in_lane_order ? 1 : 0) | (packing.output_in_lane_order ? 2 : 0) |
+                     (place.paired ? 4 : 0) | (rounded ? 8 : 0);
+    jobs_.push_back({source, elements_ + place.row * columns + place.column,
+                     place.column == 0 ? biases_ + place.row : -1, columns, split ? rows * columns : 0, place.rows,
+                     place.columns, form});
+    packed.biased = packed.biased || source.bias != kNull || source.folded.bias != kNull;
+  }
+  elements_ += round_up((split ? 2 : 1) * rows * columns, 128);
+  biases_ += round_up(rows, 32);
+  return packed;
+}
+
+void WeightPacker::launch() {
+  builder_.buffer("packed_weights", fmt::format("{} * sizeof(dtype)", elements_), phase_);
+  builder_.buffer("packed_biases", std::to_string(4 * biases_), phase_);
+  // Only the first job of a launch can fold.
+  const auto folds = [](const Job& job) { return job.source.layer_rows > 0; };
+  std::stable_partition(jobs_.begin(), jobs_.end(), folds);
+  for (std::size_t first = 0, end = 0; first < jobs_.size(); first = end) {
+    for (end = first + 1; end < std::min(first + kJobsInLaunch, jobs_.size()) && !folds(jobs_[end]);) ++end;
+    launch_jobs(std::span(jobs_).subspan(first, end - first));
+  }
+}
+
+void WeightPacker::launch_jobs(std::span<const Job> jobs) {
+  const Weight& first = jobs.front().source;
+  PlanBuilder::Bindings bindings{{"jobs", std::to_string(jobs.size())},
+                                 {"gamma", first.folded.weight},
+                                 {"beta", first.folded.bias},
+                                 {"layer_rows", std::to_string(first.layer_rows)},
+                                 {"layer_stride", first.layer_stride}};
+  for (std::size_t index = 0; index < kJobsInLaunch; ++index) {
+    const Job& job = jobs[std::min(index, jobs.size() - 1)];
+    const auto bind = [&](const char* name, const auto& value) {
+      bindings[fmt::format("{}{}", name, index)] = fmt::to_string(value);
+    };
+    bind("source", job.source.address);
+    bind("row_stride", job.source.row_stride);
+    bind("column_stride", job.source.column_stride);
+    bind("bias", job.source.bias);
+    bind("packed", weights_at(job.first));
+    bind("packed_bias", job.first_bias < 0 ? kNull : biases_at(job.first_bias));
+    bind("pitch", job.pitch);
+    bind("low_offset", job.low_offset);
+    bind("rows", job.source.rows);
+    bind("columns", job.source.columns);
+    bind("padded_rows", job.padded_rows);
+    bind("padded_columns", job.padded_columns);
+    bind("form", job.form);
+  }
+  const Params& statics = builder_.statics();
+  builder_.launch("pack_weights", {{"SOURCE", statics.at("weight_dtype")}, {"T", statics.at("dtype")}}, bindings,
+                  phase_);
+}
+
+}  // namespace warpkiln::detail

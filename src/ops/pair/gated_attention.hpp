@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "ops/common/attention.hpp"
+#include "ops/common/linear.hpp"
+
+namespace warpkiln::detail {
+
+/// y = (sigmoid(n w_g^T + b_g) * attention) w_o^T + b_o + residual with n = norm(x), as the modules have it. If the op
+/// has `w_q`, then q, k and v are projections of n too.
+struct GatedAttention {
+  std::string x;  // Contiguous.
+  std::string rows;
+  Norm norm;
+  bool residual = false;
+  Norm q_norm{};
+  Norm k_norm{};
+  bool norms_each_head = false;  // Else all heads together.
+  /// The heads in a matrix with a row for each of x.
+  std::function<Strided(const Operand&)> heads_of{};
+  /// Lacks its bias, and q, k and v if they are projected.
+  Attention attention{};
+
+  /// The module's own launches. `make_bias` comes after the weights are packed, and may use y as spare memory.
+  void forward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias);
+
+  struct BiasGradient {
+    bool wanted = true;
+    /// If the bias is a projection of n, that layer. Its gradient then travels with those of the others.
+    std::string weight{};
+    /// Takes the parts, and where that layer's gradient goes.
+    std::function<void(const Parts&, const Operand&)> take{};
+  };
+  /// Writes the wanted gradients of the weights, of `grad_x` unless it is null, and of q, k and v if they are given.
+  void backward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias,
+                const BiasGradient& bias, const std::string& grad_y, const std::string& grad_x);
+};
+
+/// The templates that it may launch, after `own`.
+Strings gated_attention_templates(Strings own, bool backward);
+
+}  // namespace warpkiln::detail
