@@ -102,7 +102,7 @@ WARPKILN_INLINE float sigmoid(float value) { return fast_reciprocal(1.0F + fast_
 
 WARPKILN_INLINE float silu(float value) { return value * sigmoid(value); }
 
-inline constexpr float kInfinity = __builtin_huge_valf();
+WARPKILN_INLINE float infinity() { return __uint_as_float(0x7F800000U); }
 
 WARPKILN_INLINE int lane_id() { return threadIdx.x % 32; }
 

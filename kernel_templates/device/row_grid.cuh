@@ -38,7 +38,7 @@ struct RowGrid {
 
   /// The row's number without the padding; negative if it does not exist.
   WARPKILN_INLINE int unpadded(GridPlace place) const {
-    return place.exists ? (place.batch * outer + place.outer) * inner + place.inner : -1;
+    return place.exists ? int((place.batch * outer + place.outer) * inner + place.inner) : -1;
   }
 };
 

@@ -80,7 +80,7 @@ struct RowSlab {
 
     /// Before the block synchronises and reads.
     WARPKILN_INLINE void fetch(const RowGrid& grid, u32 first_row) const {
-      if constexpr (!TURNED) return;
+      if (!TURNED) return;
       for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists) {
         if constexpr (ALIGNED) {
           if (exists) copy_async(shared, global, 16);
@@ -130,7 +130,7 @@ struct RowSlab {
 
     /// After all passes have been written. If `TURNED`, it synchronises the block first.
     WARPKILN_INLINE void flush(const RowGrid& grid, u32 first_row) const {
-      if constexpr (!TURNED) return;
+      if (!TURNED) return;
       using Unit = Either<ALIGNED, Piece<T>, T>;
       __syncthreads();
       for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists) {

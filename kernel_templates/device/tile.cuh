@@ -5,7 +5,7 @@
 
 namespace warpkiln {
 
-/// Stored as blocks of columns, each 32, 64 or 128 bytes wide, with the 16-byte pieces of a row swizzled by the row's
+/// Stored as blocks of columns, each 16 to 128 bytes wide, with the 16-byte pieces of a row swizzled by the row's
 /// number. That is what TMA and `wgmma` expect, and it frees `ldmatrix` of bank conflicts.
 template <class T, int ROWS, int COLUMNS, int ROW_BYTES = 128>
 struct Tile {
@@ -63,7 +63,7 @@ WARPKILN_INLINE void for_each_piece(u32 thread, Visit visit) {
   constexpr int kPieces = SharedTile::kRows * kAcross;
 #pragma unroll
   for (int first = 0; first < kPieces; first += THREADS) {
-    if (kPieces % THREADS != 0 && first + thread >= kPieces) break;
+    if (first + THREADS > kPieces && first + thread >= kPieces) continue;
     // Where threads keep their column, saying so lets addresses differ by constants.
     const u32 rest = THREADS % kAcross == 0 ? thread : first % kAcross + thread;
     visit(first / kAcross + rest / kAcross, rest % kAcross * SharedTile::kPieceColumns);

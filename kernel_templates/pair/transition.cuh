@@ -14,8 +14,28 @@ using DownWeights = SnugTile<T, PADDED_C, CHUNK>;
 inline constexpr int kBlockRows = WARPGROUPS * kWarpgroupRows;
 inline constexpr int kChunks = ceil_div(HIDDEN, CHUNK);
 
+/// A packed matrix, and for TMA a map of it whose box is one block of its tile.
+struct Packed {
+  const T* data;
+  const TensorMap& map;
+
+  template <int STRIDE, class WeightTile>
+  WARPKILN_INLINE void load(WeightTile tile, int row, int column, Barrier arrived) const {
+    if constexpr (WGMMA) {
+#pragma unroll
+      for (int block = 0; block < WeightTile::kBlocks; ++block) {
+        tma_load(tile.address + block * WeightTile::kBlockBytes, map, 0, row,
+                 column + block * WeightTile::kBlockColumns, arrived);
+      }
+    } else {
+      load_whole_tile_async<THREADS>(tile, data + row * STRIDE + column, STRIDE, threadIdx.x);
+    }
+  }
+};
+
 class WeightStream {
-  using Stages = Ring<STAGES, UpWeights::kBytes + DownWeights::kBytes, THREADS, WGMMA>;
+  static constexpr int kStageBytes = UpWeights::kBytes + DownWeights::kBytes;
+  using Stages = Ring<STAGES, kStageBytes, THREADS, WGMMA>;
 
  public:
   struct Chunk {
@@ -26,7 +46,7 @@ class WeightStream {
   static WARPKILN_INLINE NormTable table() { return {shared_base() + Stages::kBytes}; }
 
   /// Synchronises the block.
-  WARPKILN_INLINE WeightStream(const T* up, const T* down, u32 rows)
+  WARPKILN_INLINE WeightStream(Packed up, Packed down, u32 rows)
       : up_(up), down_(down), left_(ceil_div(ceil_div(rows, kBlockRows) - blockIdx.x, gridDim.x) * kChunks) {
 #pragma unroll 1
     for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead();
@@ -34,12 +54,11 @@ class WeightStream {
 
   /// Once for each chunk that is acquired.
   WARPKILN_INLINE void load_ahead() {
-    if (left_ == 0) return;
+    if (!ring_.fills() || left_ == 0) return;
     --left_;
-    ring_.fill([&](u32 stage) {
-      const Chunk tiles = chunk_at(stage);
-      load_whole_tile_async<THREADS>(tiles.up, up_ + next_ * 2 * CHUNK * PADDED_C, PADDED_C, threadIdx.x);
-      load_whole_tile_async<THREADS>(tiles.down, down_ + next_ * CHUNK, PADDED_HIDDEN, threadIdx.x);
+    ring_.fill(kStageBytes, [&](u32 stage, Barrier arrived) {
+      up_.load<PADDED_C>(chunk_at(stage).up, next_ * 2 * CHUNK, 0, arrived);
+      down_.load<PADDED_HIDDEN>(chunk_at(stage).down, 0, next_ * CHUNK, arrived);
     });
     if (++next_ == kChunks) next_ = 0;
   }
@@ -51,8 +70,8 @@ class WeightStream {
   static WARPKILN_INLINE Chunk chunk_at(u32 stage) { return {{stage}, {stage + UpWeights::kBytes}}; }
 
   Stages ring_;
-  const T* up_;
-  const T* down_;
+  Packed up_;
+  Packed down_;
   u32 left_;
   int next_ = 0;
 };

@@ -65,8 +65,8 @@ struct SoftmaxOutputs {
       const bool no_key = softmax.sum[half] == 0;
       const float2 both = no_key ? float2{} : float2{softmax.maximum[half], __log2f(softmax.sum[half])};
       if (statistics != nullptr) statistics[query] = both;
-      if (maximum != nullptr) maximum[query] = no_key ? -kInfinity : both.x * (1 / kLog2E);
-      if (lse != nullptr) lse[query] = no_key ? -kInfinity : (both.x + both.y) * (1 / kLog2E);
+      if (maximum != nullptr) maximum[query] = no_key ? -infinity() : both.x * (1 / kLog2E);
+      if (lse != nullptr) lse[query] = no_key ? -infinity() : (both.x + both.y) * (1 / kLog2E);
     }
   }
 };
@@ -74,7 +74,7 @@ struct SoftmaxOutputs {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     attention(WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(T, o), WARPKILN_HEADS_PARAMETERS(const T, gate),
               float* lse, float* maximum, float2* statistics) {
-  const auto inputs = WARPKILN_ATTENTION_INPUTS;
+  const auto inputs = WARPKILN_ATTENTION_INPUTS(nullptr);
   const Heads<const T> gates = WARPKILN_HEADS(gate);
   Loop loop(inputs, inputs.k, inputs.v);
 
@@ -97,18 +97,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
 #pragma unroll 1
     for (int key = 0; key < keys; key += TILE) {
+      TileMask<Shape> tile_masks[ROWS];
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) tile_masks[row] = {masks[row], key};
       loop.load_ahead();
       const Loop::Stage stage = loop.acquire();
       Shape::Logits tile_bias;
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) {
-        const TileMask<Shape> tile_mask(masks[row], key);
         Shape::Logits logits;
         Product::start(logits, own_queries[row], stage.first(row), false);
-        if (row == 0) read_bias<false>(tile_bias, stage.bias(), 16 * warp_id());
+        if (row == 0) read_bias<false>(tile_bias, stage.bias(), loop.warp_token);
         Product::finish(logits);
-        tile_mask.add_terms(logits, scale, tile_bias);
-        tile_mask.overwrite(logits, kMaskedLogit, -kInfinity);
+        tile_masks[row].add_terms(logits, scale, tile_bias);
+        tile_masks[row].overwrite(logits, kMaskedLogit, -infinity());
         softmax[row].take(logits);
         Shape::Weights weights;
         Product::chain(weights, logits);

@@ -16,12 +16,14 @@ WARPKILN_INLINE void run_pass(const Shape::Inputs& inputs, const AttentionGradie
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    attention_backward(WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(const T, o),
-                       WARPKILN_HEADS_PARAMETERS(const T, grad_o), const float2* saved, QueryStatistics* statistics,
-                       WARPKILN_HEADS_PARAMETERS(T, first), WARPKILN_HEADS_PARAMETERS(T, second), float* parts,
-                       int slices) {
-  run_pass<PASS>(
-      WARPKILN_ATTENTION_INPUTS,
-      {WARPKILN_HEADS(o), WARPKILN_HEADS(grad_o), saved, statistics, WARPKILN_HEADS(first), WARPKILN_HEADS(second)},
-      parts, slices);
+    attention_backward(WARPKILN_ATTENTION_PARAMETERS, const __grid_constant__ TensorMap q_map,
+                       const __grid_constant__ TensorMap grad_o_map, const __grid_constant__ TensorMap statistics_map,
+                       WARPKILN_HEADS_PARAMETERS(const T, o), WARPKILN_HEADS_PARAMETERS(const T, grad_o),
+                       const float2* saved, QueryStatistics* statistics, WARPKILN_HEADS_PARAMETERS(T, first),
+                       WARPKILN_HEADS_PARAMETERS(T, second), float* parts, int slices) {
+  const auto inputs = WARPKILN_ATTENTION_INPUTS(&q_map);
+  run_pass<PASS>(inputs,
+                 {WARPKILN_HEADS(o), WARPKILN_HEADS(grad_o, &grad_o_map), saved, statistics,
+                  as_heads(statistics, inputs.size, &statistics_map), WARPKILN_HEADS(first), WARPKILN_HEADS(second)},
+                 parts, slices);
 }

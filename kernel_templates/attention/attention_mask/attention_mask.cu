@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const int pitch = ceil_div(keys, kMaskPitch) * kMaskPitch;
   const auto keep = [&](int key) { return float(own[min(key, keys - 1) * key_stride]); };
 
-  float most = -kInfinity;
+  float most = -infinity();
   if constexpr (ADDITIVE) {
 #pragma unroll 8
     for (int key = lane_id(); key < keys; key += 32) most = fmaxf(most, keep(key));

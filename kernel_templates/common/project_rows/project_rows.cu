@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.load(x, own);
     prefetch_rows<K>(x, next);
     if constexpr (RESIDUAL) prefetch_rows<N>(residual, own);
-    band.normalise<static_cast<NormKind>(NORM), AFFINE>(table, eps);
+    if constexpr (NORM != NORM_none) band.normalise<static_cast<NormKind>(NORM), AFFINE>(table, eps);
     band.ready_for<Product>();
 #pragma unroll 1
     for (int tile = 0; tile < walk.tiles; ++tile) {

@@ -19,6 +19,7 @@ struct AttentionGradients {
   Heads<const T> grad_o;
   const float2* saved;
   QueryStatistics* statistics;
+  Heads<const float> streamed_statistics;
   Heads<T> first;   // grad_q or grad_k; either of these may be null.
   Heads<T> second;  // grad_v
 };
@@ -72,19 +73,21 @@ struct QueriesPass {
 
 #pragma unroll 1
       for (int key = 0; key < inputs.size.keys; key += S::kTile) {
+        TileMask<S> masks[ROWS];
+#pragma unroll
+        for (int row = 0; row < ROWS; ++row) masks[row] = {rows[row].mask, key};
         loop.load_ahead();
         const auto stage = loop.acquire();
 #pragma unroll
         for (int row = 0; row < ROWS; ++row) {
-          const TileMask<S> mask(rows[row].mask, key);
           typename S::Logits sums;
           typename S::Logits grad_weights;
           typename S::Logits bias;
           Product::start(sums, rows[row].q, stage.first(row), false);
           Product::start(grad_weights, rows[row].grad_o, stage.second(row), false);
           Product::finish(sums, grad_weights);
-          read_bias<false>(bias, stage.bias(), 16 * warp_id());
-          to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, mask, rows[row].queries);
+          read_bias<false>(bias, stage.bias(), loop.warp_token);
+          to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, masks[row], rows[row].queries);
           typename S::Weights grad_logits;
           Product::chain(grad_logits, sums);
           Product::template start<true>(rows[row].grad_q, grad_logits, stage.first(row), true);
@@ -151,7 +154,7 @@ struct KeysPass {
   };
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
-    Loop loop(inputs, inputs.q, gradients.grad_o, gradients.statistics);
+    Loop loop(inputs, inputs.q, gradients.grad_o, gradients.streamed_statistics);
     for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
       const auto item = loop.item(number);
       const auto next = loop.item(number + gridDim.x);
@@ -168,7 +171,7 @@ struct KeysPass {
         loop.load_ahead();
         const auto stage = loop.acquire();
 #pragma unroll
-        for (int row = 0; row < ROWS; ++row) meet(rows[row], stage, row, inputs.scale);
+        for (int row = 0; row < ROWS; ++row) meet(rows[row], stage, row, loop.warp_token, inputs.scale);
 #pragma unroll
         for (Row& row : rows) Product::finish(row.grad_k, row.grad_v);
         loop.release();
@@ -195,14 +198,14 @@ struct KeysPass {
     own.ready(row.v);
   }
 
-  static WARPKILN_INLINE void meet(Row& row, typename Loop::Stage stage, int position, float scale) {
+  static WARPKILN_INLINE void meet(Row& row, typename Loop::Stage stage, int position, int warp_token, float scale) {
     typename S::Logits sums;
     typename S::Logits grads;
     typename S::Logits bias;
     Product::start(sums, row.k, stage.first(position), false);
     Product::start(grads, row.v, stage.second(position), false);
     Product::finish(sums, grads);
-    read_bias<true>(bias, stage.bias(), 16 * warp_id());
+    read_bias<true>(bias, stage.bias(), warp_token);
 #pragma unroll
     for (int index = 0; index < S::kTile / 2; ++index) {
       const auto words = shared_at<Piece<float>>(stage.statistics(position) + 16 * column_of_sum(index));
@@ -242,7 +245,8 @@ struct BiasPass {
   using Queries = SnugTile<T, S::kOwn, S::kPadded>;
   using Keys = typename S::Streamed;
   static constexpr int kStatisticsOffset = 2 * Queries::kBytes + 2 * Keys::kBytes;
-  using Stages = Ring<STAGES, kStatisticsOffset + 16 * S::kOwn, S::kThreads, S::kWgmma>;
+  static constexpr int kStageBytes = kStatisticsOffset + StatisticsTile<S::kOwn>::kBytes;
+  using Stages = Ring<STAGES, kStageBytes, S::kThreads, S::kWgmma>;
   static constexpr int kSharedBytes = Stages::kBytes;
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients,
@@ -258,13 +262,16 @@ struct BiasPass {
 
     Stages ring;
     const auto load = [&](int row) {
-      if (row >= end) return;
-      ring.fill([&](u32 stage) { load_stage(stage, inputs, gradients, {batch, row, head}, first_query, first_key); });
+      if (!ring.fills() || row >= end) return;
+      ring.fill(kStageBytes, [&](u32 stage, Barrier arrived) {
+        load_stage(stage, inputs, gradients, {batch, row, head}, first_query, first_key, arrived);
+      });
     };
 #pragma unroll 1
     for (int row = begin; row < begin + Stages::kAhead; ++row) load(row);
 
-    const int upper = first_query + 16 * warp_id() + lane_id() / 4;
+    const int warp_token = 16 * warp_id();
+    const int upper = first_query + warp_token + lane_id() / 4;
     typename S::Logits bias;
 #pragma unroll
     for (int index = 0; index < S::kTile / 2; ++index) {
@@ -286,7 +293,7 @@ struct BiasPass {
       for (int side = 0; side < 2; ++side) {
 #pragma unroll
         for (int step = 0; step < sizeof(own[0]) / sizeof(Fragment); ++step) {
-          load_fragment<false>(own[side][step], Queries{stage}[side], 16 * warp_id(), step);
+          load_fragment<false>(own[side][step], Queries{stage}[side], warp_token, step);
         }
         OwnTokens<S>::ready(own[side]);
         queries[side] = shared_at<QueryStatistics>(stage + kStatisticsOffset + 16 * (upper - first_query + 8 * side));
@@ -294,8 +301,8 @@ struct BiasPass {
       Product::start(sums[0], own[0], keys_of(stage), false);
       Product::start(sums[1], own[1], keys_of(stage)[1], false);
       Product::finish(sums[0], sums[1]);
-      ring.release();
       to_logit_gradients<S>(sums[0], sums[1], bias, inputs.scale, mask, queries);
+      ring.release();
 #pragma unroll
       for (int index = 0; index < S::kTile / 2; ++index) total[index] += sums[0][index];
     }
@@ -316,14 +323,15 @@ struct BiasPass {
 
   static WARPKILN_INLINE void load_stage(u32 stage, const typename S::Inputs& inputs,
                                          const AttentionGradients<S>& gradients, HeadIndex index, int first_query,
-                                         int first_key) {
-    const AttentionSize& size = inputs.size;
-    load_tokens<S>(Queries{stage}, inputs.q, index, first_query, size.queries);
-    load_tokens<S>(Queries{stage}[1], gradients.grad_o, index, first_query, size.queries);
-    load_tokens<S>(keys_of(stage), inputs.k, index, first_key, size.keys);
-    load_tokens<S>(keys_of(stage)[1], inputs.v, index, first_key, size.keys);
-    load_statistics<S::kOwn>(stage + kStatisticsOffset, gradients.statistics + index.first_query(size) + first_query,
-                             size.queries - first_query);
+                                         int first_key, Barrier arrived) {
+    const TokenCorner queries{inputs.size.queries, S::kWidth};
+    const TokenCorner keys{inputs.size.keys, S::kWidth};
+    load_tokens<S>(Queries{stage}, inputs.q, index, {first_query, 0}, queries, arrived);
+    load_tokens<S>(Queries{stage}[1], gradients.grad_o, index, {first_query, 0}, queries, arrived);
+    load_tokens<S>(keys_of(stage), inputs.k, index, {first_key, 0}, keys, arrived);
+    load_tokens<S>(keys_of(stage)[1], inputs.v, index, {first_key, 0}, keys, arrived);
+    load_tokens<S>(StatisticsTile<S::kOwn>{stage + kStatisticsOffset}, gradients.streamed_statistics, index,
+                   {first_query, 0}, {queries.token, 4}, arrived);
   }
 };
 

@@ -35,6 +35,7 @@ WARPKILN_INLINE void read_bias(float (&bias)[COUNT], BiasTile tile, int row) {
 template <class S>
 class TileMask {
  public:
+  TileMask() = default;
   WARPKILN_INLINE TileMask(typename S::Mask mask, int first_key) : mask_(mask), first_key_(first_key) {
 #pragma unroll
     for (int word = 0; word < S::kTile / 32; ++word) kept_[word] = mask.kept(first_key + 32 * word);
@@ -55,9 +56,11 @@ class TileMask {
   /// Puts `masked` in the place of masked keys, and `absent` in that of keys that do not exist.
   WARPKILN_INLINE void overwrite(typename S::Logits& sums, float masked, float absent) const {
     if constexpr (S::kMasking == Masking::replace) {
+      u32 own = 0;
 #pragma unroll
       for (int index = 0; index < S::kTile / 2; ++index) {
-        const u32 own = kept_[index / 16] >> lane_id() % 4 * 2;
+        // Hidden from the compiler, which would rather shift eight constants and keep them in registers.
+        if (index % 16 == 0) asm("shr.u32 %0, %1, %2;" : "=r"(own) : "r"(kept_[index / 16]), "r"(lane_id() % 4 * 2));
         sums[index] = (own & 1U << (index % 16 / 4 * 8 + index % 2)) != 0 ? sums[index] : masked;
       }
     }

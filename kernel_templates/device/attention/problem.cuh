@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/band/multiplier.cuh"
+#include "device/ptx/tma.cuh"
 
 namespace warpkiln {
 
@@ -37,6 +38,7 @@ struct Heads {
   i64 row_stride;
   i64 head_stride;
   i64 token_stride;
+  const TensorMap* map = nullptr;  // Where it streams by TMA. Its box is one block of the tile.
 
   WARPKILN_INLINE T* at(HeadIndex index, int token) const {
     return data + index.batch * batch_stride + index.row * row_stride + index.head * head_stride + token * token_stride;
@@ -45,8 +47,8 @@ struct Heads {
 
 #define WARPKILN_HEADS_PARAMETERS(type, name) \
   type *name, i64 name##_batch_stride, i64 name##_row_stride, i64 name##_head_stride, i64 name##_token_stride
-#define WARPKILN_HEADS(name) \
-  { name, name##_batch_stride, name##_row_stride, name##_head_stride, name##_token_stride }
+#define WARPKILN_HEADS(name, ...) \
+  { name, name##_batch_stride, name##_row_stride, name##_head_stride, name##_token_stride, __VA_ARGS__ }
 
 /// `replace` puts a constant in place of a masked logit, `add` adds a float to each, and `lengths` drops the last keys.
 enum class Masking { none, replace, add, lengths };

@@ -18,18 +18,38 @@ struct alignas(16) QueryStatistics {
   float unused;
 };
 
-/// Starts copying the statistics of `COUNT` queries, of which `left` exist.
-template <int COUNT>
-WARPKILN_INLINE void load_statistics(u32 address, const QueryStatistics* source, int left) {
-  const int query = threadIdx.x;
-  if (query < COUNT) copy_async(address + 16 * query, source + (query < left ? query : 0), query < left ? 16 : 0);
+/// A place in one head's [token, channel], or the size of that.
+struct TokenCorner {
+  int token;
+  int channel;
+};
+
+/// Starts filling a tile from `first` on. What lies past `size` is zero.
+template <class S, class TokenTile, class T>
+WARPKILN_INLINE void load_tokens(TokenTile tile, const Heads<const T>& heads, HeadIndex index, TokenCorner first,
+                                 TokenCorner size, Barrier arrived) {
+  if constexpr (S::kWgmma) {
+#pragma unroll
+    for (int block = 0; block < TokenTile::kBlocks; ++block) {
+      const int channel = first.channel + block * TokenTile::kBlockColumns;
+      tma_load(tile.address + block * TokenTile::kBlockBytes, *heads.map,
+               {index.batch, index.row, index.head, first.token, channel}, arrived);
+    }
+  } else {
+    const Window<const T> window{heads.at(index, first.token) + first.channel, heads.token_stride,
+                                 size.token - first.token, size.channel - first.channel};
+    load_tile_async<S::kThreads>(tile, window, threadIdx.x);
+  }
 }
 
-/// Starts copying one head's tokens from `first` on, of `count` in all.
-template <class S, class TokenTile, class T>
-WARPKILN_INLINE void load_tokens(TokenTile tile, const Heads<const T>& heads, HeadIndex index, int first, int count) {
-  const Window<const T> window{heads.at(index, first), heads.token_stride, count - first, S::kWidth};
-  load_tile_async<S::kThreads>(tile, window, threadIdx.x);
+template <int QUERIES>
+using StatisticsTile = Tile<float, QUERIES, 4, sizeof(QueryStatistics)>;
+
+/// The statistics of all queries, contiguous, as heads with four channels.
+WARPKILN_INLINE Heads<const float> as_heads(const QueryStatistics* statistics, AttentionSize size,
+                                            const TensorMap* map) {
+  const i64 head = 4 * size.queries;
+  return {reinterpret_cast<const float*>(statistics), head * size.heads * size.rows, head * size.heads, head, 4, map};
 }
 
 /// With `OWNS_KEYS` it is queries that stream past, and their statistics with them.
@@ -45,6 +65,8 @@ class Sweep {
 
  public:
   static constexpr int kSharedBytes = Stages::kBytes;
+
+  const int warp_token = 16 * warp_id();
 
   struct Stage {
     u32 address;
@@ -62,7 +84,7 @@ class Sweep {
 
   /// Synchronises the block.
   WARPKILN_INLINE Sweep(const typename S::Inputs& inputs, const Heads<const T>& first, const Heads<const T>& second,
-                        const QueryStatistics* statistics = nullptr)
+                        const Heads<const float>& statistics = {})
       : size_(inputs.size), bias_(inputs.bias), first_(first), second_(second), statistics_(statistics) {
     start_loading(blockIdx.x);
 #pragma unroll 1
@@ -87,29 +109,31 @@ class Sweep {
   WARPKILN_INLINE OwnTokens<S> tokens(Item item, int row) const {
     const bool exists = item.index.row + row < size_.rows && item.index.batch < size_.batch;
     return {{item.index.batch, item.index.row + (exists ? row : 0), item.index.head},
-            item.first_token + 16 * warp_id() + lane_id() / 4,
+            item.first_token + warp_token + lane_id() / 4,
             exists ? own_count() : 0};
   }
 
   /// Once for each stage that is acquired.
   WARPKILN_INLINE void load_ahead() {
     const int left = streamed_count() - next_token_;
-    if (left <= 0) return;
-    ring_.fill([&](u32 address) {
+    if (!ring_.fills() || left <= 0) return;
+    constexpr int kBytes =
+        BiasTile::kBytes + ROWS * (2 * Streamed::kBytes + OWNS_KEYS * StatisticsTile<S::kTile>::kBytes);
+    ring_.fill(kBytes, [&](u32 address, Barrier arrived) {
       const Stage stage{address};
-      const int own_left = own_count() - loading_.first_token;
-      const auto* bias = bias_.at(loading_.index, OWNS_KEYS ? next_token_ : loading_.first_token) +
-                         (OWNS_KEYS ? loading_.first_token : next_token_);
-      const Window<const typename S::Bias> window{bias, bias_.token_stride, OWNS_KEYS ? left : own_left,
-                                                  OWNS_KEYS ? own_left : left};
-      load_tile_async<S::kThreads>(stage.bias(), window, threadIdx.x);
+      const auto [batch, first_row, head] = loading_.index;
+      const TokenCorner corner{OWNS_KEYS ? next_token_ : loading_.first_token,
+                               OWNS_KEYS ? loading_.first_token : next_token_};
+      load_tokens<S>(stage.bias(), bias_, {batch, 0, head}, corner, {size_.queries, size_.keys}, arrived);
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) {
-        const HeadIndex index{loading_.index.batch, min(loading_.index.row + row, size_.rows - 1), loading_.index.head};
-        load_tokens<S>(stage.first(row), first_, index, next_token_, streamed_count());
-        load_tokens<S>(stage.second(row), second_, index, next_token_, streamed_count());
+        const HeadIndex index{batch, min(first_row + row, size_.rows - 1), head};
+        const TokenCorner first{next_token_, 0};
+        load_tokens<S>(stage.first(row), first_, index, first, {streamed_count(), S::kWidth}, arrived);
+        load_tokens<S>(stage.second(row), second_, index, first, {streamed_count(), S::kWidth}, arrived);
         if constexpr (OWNS_KEYS) {
-          load_statistics<S::kTile>(stage.statistics(row), statistics_ + index.first_query(size_) + next_token_, left);
+          load_tokens<S>(StatisticsTile<S::kTile>{stage.statistics(row)}, statistics_, index, first, {size_.queries, 4},
+                         arrived);
         }
       }
     });
@@ -132,7 +156,7 @@ class Sweep {
   const Heads<const typename S::Bias>& bias_;
   const Heads<const T>& first_;
   const Heads<const T>& second_;
-  const QueryStatistics* statistics_;
+  const Heads<const float> statistics_;
   Stages ring_;
   u32 loading_number_ = 0;
   Item loading_{};

@@ -96,7 +96,6 @@ struct Band {
   /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.
   template <NormKind KIND, bool AFFINE>
   WARPKILN_INLINE void normalise(NormTable table, float eps) {
-    if constexpr (KIND == NormKind::none) return;
     float scale[2];
     float shift[2];
 #pragma unroll

@@ -11,11 +11,27 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+/// True in one lane of a converged warp, in a way that lets the compiler keep TMA's operands in uniform registers.
+WARPKILN_INLINE bool elect_one_lane() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, int batch, int row, int column, Barrier arrived) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(
           destination),
       "l"(&map), "r"(column), "r"(row), "r"(batch), "r"(arrived.address)
+      : "memory");
+}
+
+/// From five axes, outermost first.
+WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, const int (&at)[5], Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3,%4,%5,%6}], [%7];"
+      :
+      : "r"(destination), "l"(&map), "r"(at[4]), "r"(at[3]), "r"(at[2]), "r"(at[1]), "r"(at[0]), "r"(arrived.address)
       : "memory");
 }
 

@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #pragma unroll
     for (int half = 0; half < 2; ++half) band.load_row(half, next[half], next[half] != nullptr);
     find_rows(row + walk.row_step);
-    band.normalise<static_cast<NormKind>(NORM), false>({}, eps);
+    if constexpr (NORM != NORM_none) band.normalise<static_cast<NormKind>(NORM), false>({}, eps);
     band.ready_for<Product>();
     const int own_row = threadIdx.x % kWarpgroupRows;
     const GridPlace place = grid.at(row + own_row);

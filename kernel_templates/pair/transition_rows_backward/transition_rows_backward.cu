@@ -4,11 +4,12 @@
 #include "pair/transition.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    transition_rows_backward(T* u, T* h, T* grads, T* grad_u, const T* x, const T* grad_y, const T* up, const T* down,
+    transition_rows_backward(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* u,
+                             T* h, T* grads, T* grad_u, const T* x, const T* grad_y, const T* up, const T* down,
                              const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows) {
   const u32 warp_row = 16 * warp_id();
   if constexpr (AFFINE) Rows::fill_table<THREADS>(WeightStream::table(), norm_weight, norm_bias);
-  WeightStream weights(up, down, rows);
+  WeightStream weights({up, up_map}, {down, down_map}, rows);
 
   for (u32 row = blockIdx.x * kBlockRows; row < rows; row += gridDim.x * kBlockRows) {
     const auto own = LaneRowNumbers::from(row + warp_row, rows);

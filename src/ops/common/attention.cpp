@@ -10,7 +10,7 @@ using Bindings = PlanBuilder::Bindings;
 using Phase = PlanBuilder::Phase;
 
 void bind_heads(Bindings& bindings, const std::string& name, const Strided& heads) {
-  bindings[name] = heads.address;
+  bindings[name] = bindings[name + "_map"] = heads.address;
   bind_strides(bindings, name, {"batch", "row", "head", "token"}, heads.strides);
 }
 
@@ -31,6 +31,7 @@ Bindings common_bindings(const PlanBuilder& builder, const Attention& job) {
                     {"queries", job.queries},
                     {"keys", job.keys},
                     {"bias", job.bias.address},
+                    {"bias_map", job.bias.address},
                     {"mask", job.mask.address},
                     {"scale", real_argument(attention_scale(builder.statics()))}};
   bind_heads(bindings, "q", job.q);
@@ -97,6 +98,7 @@ Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) cons
   bind_heads(bindings, "grad_o", gradients.grad_o);
   bindings.insert({{"saved", gradients.statistics},
                    {"statistics", "query_statistics"},
+                   {"statistics_map", "query_statistics"},
                    {"parts", parts.address},
                    {"slices", parts.slices}});
   const auto pass = [&](const char* name, const Strided& first, const Strided& second) {

@@ -104,7 +104,7 @@ void WeightPacker::launch_jobs(std::span<const Job> jobs) {
   for (std::size_t index = 0; index < kJobsInLaunch; ++index) {
     const Job& job = jobs[std::min(index, jobs.size() - 1)];
     const auto bind = [&](const char* name, const auto& value) {
-      bindings[fmt::format("{}{}", name, index)] = fmt::to_string(value);
+      bindings[fmt::format("{}{}", name, index)] = fmt::format("{}", value);
     };
     bind("source", job.source.address);
     bind("row_stride", job.source.row_stride);

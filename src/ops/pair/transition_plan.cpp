@@ -83,6 +83,7 @@ class Transition {
                      {"norm_bias", norm_.norm.bias},
                      {"eps", real_argument(real_of(builder_.statics(), "eps"))},
                      {"rows", "M"}});
+    bindings.insert({{"up_map", bindings.at("up")}, {"down_map", bindings.at("down")}});
     packer_.launch();
     statics.insert({{"C", width_}, {"HIDDEN", hidden_}});
     statics.merge(band_statics(builder_));
