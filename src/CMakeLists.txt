@@ -19,6 +19,10 @@ foreach(layer IN LISTS layers)
   list(APPEND objects $<TARGET_OBJECTS:warpkiln_${layer}>)
 endforeach()
 
+# The float64 references run while a GPU waits.
+file(GLOB hot_sources ops/reference/*.cpp tuner/checker.cpp)
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+
 function(warpkiln_embed folder)
   set(root ${PROJECT_SOURCE_DIR}/${folder})
   list(TRANSFORM ARGN PREPEND ${root}/ OUTPUT_VARIABLE patterns)

@@ -2,13 +2,42 @@
 
 #include <array>
 
+#include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
+#include "ops/pair/planners.hpp"
 
 namespace warpkiln::detail {
 
 std::span<const OpEntry> op_library() {
-  static constexpr std::array kOps{OpEntry{"gated_gemm", make_gated_gemm},
-                                   OpEntry{"gated_gemm_backward", make_gated_gemm_backward}};
+  static constexpr std::array kOps{
+      OpEntry{"gated_gemm", make_gated_gemm},
+      OpEntry{"gated_gemm_backward", make_gated_gemm_backward},
+      OpEntry{"layer_norm", [] { return make_forward(describe_layer_norm(), layer_norm_planner()); }},
+      OpEntry{"layer_norm_backward",
+              [] { return make_backward(describe_layer_norm(), layer_norm_backward_planner()); }},
+      OpEntry{"pair_bias", [] { return make_forward(describe_pair_bias(), pair_bias_planner()); }},
+      OpEntry{"pair_bias_backward", [] { return make_backward(describe_pair_bias(), pair_bias_backward_planner()); }},
+      OpEntry{"transition", [] { return make_forward(describe_transition(), transition_planner()); }},
+      OpEntry{"transition_backward",
+              [] { return make_backward(describe_transition(), transition_backward_planner()); }},
+      OpEntry{"triangle_multiply",
+              [] { return make_forward(describe_triangle_multiply(), triangle_multiply_planner()); }},
+      OpEntry{"triangle_multiply_backward",
+              [] { return make_backward(describe_triangle_multiply(), triangle_multiply_backward_planner()); }},
+      OpEntry{"triangle_attention",
+              [] { return make_forward(describe_triangle_attention(), triangle_attention_planner()); }},
+      OpEntry{"triangle_attention_backward",
+              [] { return make_backward(describe_triangle_attention(), triangle_attention_backward_planner()); }},
+      OpEntry{"triangle_attention_block",
+              [] { return make_forward(describe_triangle_attention_block(), triangle_attention_block_planner()); }},
+      OpEntry{"triangle_attention_block_backward",
+              [] {
+                return make_backward(describe_triangle_attention_block(), triangle_attention_block_backward_planner());
+              }},
+      OpEntry{"attention_pair_bias",
+              [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
+      OpEntry{"attention_pair_bias_backward",
+              [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }}};
   return kOps;
 }
 

@@ -8,6 +8,8 @@
 #include <random>
 #include <set>
 
+#include "plan/op_definition.hpp"
+
 namespace warpkiln::detail {
 namespace {
 
@@ -46,6 +48,27 @@ Verdict compare_rows(std::span<const double> result, std::span<const double> ref
     verdict.fault = fmt::format("the error is {:.2g}, and the band {:.2g}", verdict.error, band);
   }
   return verdict;
+}
+
+std::string set_masked_aside(std::span<double> result, std::span<double> reference, double band) {
+  constexpr double kMasked = -1e3;
+  for (std::size_t index = 0; index < reference.size(); ++index) {
+    const double right = reference[index];
+    if (right > kMasked) continue;
+    if (std::isinf(right) ? result[index] != right : !(std::abs(result[index] / right - 1) <= band)) {
+      return fmt::format("a masked entry is {:.7g}, but should be {:.7g}", result[index], right);
+    }
+    result[index] = reference[index] = 0;
+  }
+  return {};
+}
+
+void restore_cancelled(std::span<double> result, std::span<double> reference) {
+  if (std::ranges::any_of(reference, [](double right) { return std::abs(right) > kLargestZero; })) return;
+  for (std::size_t index = 0; index < reference.size(); ++index) {
+    reference[index] /= kCancellationTrace;
+    result[index] += reference[index];
+  }
 }
 
 std::vector<std::int64_t> sample_rows(std::int64_t count, std::int64_t most) {

@@ -24,6 +24,13 @@ struct Verdict {
 Verdict compare_rows(std::span<const double> result, std::span<const double> reference,
                      std::span<const std::int64_t> rows, double band);
 
+/// Checks each entry whose reference is hugely negative by itself, then zeroes it on both sides so that it cannot drown
+/// the rest. Returns the fault, if any.
+std::string set_masked_aside(std::span<double> result, std::span<double> reference, double band);
+/// If all of `reference` is a trace of terms that cancel, moves both sides by those terms, so that the error is
+/// measured against their size.
+void restore_cancelled(std::span<double> result, std::span<double> reference);
+
 /// All of `count` rows if there are at most `most`; else the first few, the last tile's worth, and a seeded sample.
 std::vector<std::int64_t> sample_rows(std::int64_t count, std::int64_t most);
 

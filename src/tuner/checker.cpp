@@ -13,7 +13,7 @@ namespace {
 
 template <class Word>
 std::int64_t count_all_ones(std::string_view bytes) {
-  std::int64_t count = 0;
+  std::uint32_t count = 0;  // Narrow, so that the loop vectorises well; a piece is far shorter.
   for (std::size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
     Word word = 0;
     std::memcpy(&word, bytes.data() + at, sizeof(word));
@@ -23,62 +23,89 @@ std::int64_t count_all_ones(std::string_view bytes) {
 }
 
 std::int64_t count_poisoned(std::string_view bytes, DType dtype) {
-  if (bytes.find("\xFF\xFF") == std::string_view::npos) return 0;
   if (size_of(dtype) == 2) return count_all_ones<std::uint16_t>(bytes);
   return size_of(dtype) == 4 ? count_all_ones<std::uint32_t>(bytes) : count_all_ones<std::uint64_t>(bytes);
 }
 
+/// For an op that leaves the choice to us: as many as its reference can afford.
+SizeValues affordable_rows(const OpDefinition& op, const Params& params, const TensorSpec& output) {
+  constexpr double kReferenceFlops = 4e8;
+  const std::int64_t count = output.extents(params)[output.numbering_axes().front()];
+  const double affordable = kReferenceFlops / std::max(op.cost(params).flops, 1.0) * static_cast<double>(count);
+  const double fewest = output.row_axis < 0 ? 16 : 128;  // A row of a weight's gradient costs a pass over the input.
+  return sample_rows(count, static_cast<std::int64_t>(std::clamp(affordable, fewest, 5000.0)));
+}
+
+/// The offset of each element of `rows` with its place among them, in order of offset.
+std::vector<std::pair<std::int64_t, std::size_t>> locate_rows(const TestBuffer& output, const TensorSpec& spec,
+                                                              const SizeValues& rows) {
+  TestBuffer one_row = output;
+  TestBuffer row_starts = output;
+  std::ranges::fill(row_starts.shape, 1);
+  for (const std::size_t axis : spec.numbering_axes()) std::swap(one_row.shape[axis], row_starts.shape[axis]);
+  SizeValues within_row;
+  for (std::int64_t index = 0; index < one_row.elements(); ++index) within_row.push_back(one_row.offset_of(index));
+  std::vector<std::pair<std::int64_t, std::size_t>> places;
+  for (const std::int64_t row : rows) {
+    const std::int64_t start = row_starts.offset_of(row);
+    for (const std::int64_t offset : within_row) places.emplace_back(start + offset, places.size());
+  }
+  if (!std::ranges::is_sorted(places)) std::ranges::sort(places);
+  return places;
+}
+
 /// Compares sampled rows with the reference, and makes sure that every element, and nothing between them, was written.
+/// Of a huge output without gaps, it reads only a spread of pieces and those with sampled rows.
 class OpChecker final : public Checker {
  public:
   OpChecker(Workbench& bench, const OpDefinition& op) : Checker(bench), band_(op.error_band(bench.problem().statics)) {
-    constexpr double kReferenceFlops = 4e8;
     const Params params = bench.problem().params(bench.sizes());
+    const std::vector<TensorSpec> specs = op.tensors(params);
     ReferenceInputs inputs;
     for (const TestBuffer& buffer : bench.buffers()) {
-      if (buffer.role != Role::out) inputs[buffer.name] = [&buffer](std::int64_t index) { return buffer.value(index); };
+      if (buffer.role != Role::out) inputs[buffer.name] = buffer.reader();
       if (buffer.role == Role::in) continue;
-      const std::int64_t count = buffer.shape[checked_axis(buffer)];
-      const double affordable = kReferenceFlops / std::max(op.cost(params).flops, 1.0) * static_cast<double>(count);
-      const double fewest =
-          buffer.row_axis < 0 ? 16 : 128;  // A row of a weight's gradient costs a pass over the input.
-      rows_.by_output[buffer.name] =
-          sample_rows(count, static_cast<std::int64_t>(std::clamp(affordable, fewest, 5000.0)));
+      const TensorSpec& spec = *find_named(specs, buffer.name);
+      const auto chosen = op.rows_to_check(params, spec);
+      const SizeValues& rows = rows_.by_output[buffer.name] = chosen ? *chosen : affordable_rows(op, params, spec);
+      samples_[buffer.name] = {locate_rows(buffer, spec, rows), spec.fill == TensorSpec::Fill::logits};
     }
     rows_.period = TestBuffer::kPeriod;
     reference_ = op.reference(params, inputs, rows_);
   }
 
  private:
-  static std::size_t checked_axis(const TestBuffer& output) {
-    return static_cast<std::size_t>(std::max(output.row_axis, 0));
-  }
-
-  std::vector<std::int64_t> sampled_offsets(const TestBuffer& output) const {
-    TestBuffer one_row = output;
-    const std::size_t axis = checked_axis(output);
-    one_row.shape[axis] = 1;
-    std::vector<std::int64_t> offsets;
-    for (const std::int64_t row : rows_.by_output.at(output.name)) {
-      for (std::int64_t index = 0; index < one_row.elements(); ++index) {
-        offsets.push_back(row * output.strides[axis] + one_row.offset_of(index));
-      }
-    }
-    return offsets;
-  }
+  struct Sample {
+    std::vector<std::pair<std::int64_t, std::size_t>> places;
+    bool has_masked_entries = false;
+  };
 
   Verdict judge(const TestBuffer& output) override {
-    const std::vector<std::int64_t> offsets = sampled_offsets(output);
-    std::vector<double> values(offsets.size());
+    constexpr std::size_t kHugeBytes = std::size_t{1} << 30;
+    constexpr std::int64_t kPieceSpacing = 17;
+    const Sample& sample = samples_.at(output.name);
+    std::vector<double> values(sample.places.size());
     std::int64_t poisoned = 0;
-    download(output, [&](std::string_view piece, std::int64_t first) {
+    auto next = sample.places.begin();
+    const auto take = [&](std::string_view piece, std::int64_t first) {
       poisoned += count_poisoned(piece, output.dtype);
-      for (std::size_t index = 0; index < offsets.size(); ++index) {
-        const std::size_t at = static_cast<std::size_t>(offsets[index] - first) * size_of(output.dtype);
-        if (at < piece.size()) values[index] = decode_element(output.dtype, &piece[at]);
+      for (; next != sample.places.end(); ++next) {
+        const std::size_t at = static_cast<std::size_t>(next->first - first) * size_of(output.dtype);
+        if (at >= piece.size()) break;
+        values[next->second] = decode_element(output.dtype, &piece[at]);
       }
-    });
-    Verdict verdict = compare_rows(values, reference_.at(output.name), rows_.by_output.at(output.name), band_);
+    };
+    const auto is_sampled = [&](std::int64_t first, std::int64_t count) {
+      return first / count % kPieceSpacing == 0 || (next != sample.places.end() && next->first < first + count);
+    };
+    const bool huge = output.bytes() > kHugeBytes && output.span() == output.elements();
+    download(output, take, huge ? is_sampled : Workbench::PieceFilter());
+
+    std::vector<double> right = reference_.at(output.name);
+    const std::string masked_fault = sample.has_masked_entries ? set_masked_aside(values, right, band_) : "";
+    restore_cancelled(values, right);
+    Verdict verdict = compare_rows(values, right, rows_.by_output.at(output.name), band_);
+    if (!masked_fault.empty()) verdict.fault = masked_fault;
     const std::int64_t unwritten = poisoned - (output.span() - output.elements());
     if (unwritten > 0) verdict.fault = fmt::format("{} elements were not written", unwritten);
     if (unwritten < 0) verdict.fault = fmt::format("{} elements between its rows were written", -unwritten);
@@ -87,6 +114,7 @@ class OpChecker final : public Checker {
 
   double band_;
   ReferenceRows rows_;
+  std::map<std::string, Sample> samples_;
   ReferenceOutputs reference_;
 };
 
@@ -160,11 +188,15 @@ std::unique_ptr<Checker> Checker::make(Workbench& bench) {
   return std::make_unique<TemplateChecker>(bench);
 }
 
-void Checker::download(const TestBuffer& output, const std::function<void(std::string_view, std::int64_t)>& take) {
-  bench_.download(output, [&](std::string_view piece, std::int64_t first) {
-    fingerprint_ = checksum(piece, fingerprint_);
-    take(piece, first);
-  });
+void Checker::download(const TestBuffer& output, const std::function<void(std::string_view, std::int64_t)>& take,
+                       const Workbench::PieceFilter& wanted) {
+  bench_.download(
+      output,
+      [&](std::string_view piece, std::int64_t first) {
+        fingerprint_ = checksum(piece, fingerprint_);
+        take(piece, first);
+      },
+      wanted);
 }
 
 Verdict Checker::check(const std::function<void()>& enqueue) {

@@ -23,7 +23,8 @@ class Checker {
  protected:
   explicit Checker(Workbench& bench) : bench_(bench) {}
   virtual Verdict judge(const TestBuffer& output) = 0;
-  void download(const TestBuffer& output, const std::function<void(std::string_view, std::int64_t)>& take);
+  void download(const TestBuffer& output, const std::function<void(std::string_view, std::int64_t)>& take,
+                const Workbench::PieceFilter& wanted = {});
 
  private:
   Workbench& bench_;

@@ -1,7 +1,9 @@
 #include "tuner/test_data.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <random>
 
 #include "base/elements.hpp"
@@ -12,10 +14,29 @@ namespace {
 
 constexpr std::int64_t kAllocationAlignment = 256;
 
+using Fill = TensorSpec::Fill;
+
 struct Distribution {
   enum class Kind { normal, mask, integers } kind = Kind::normal;
-  double scale = 1;  // For integers, their exclusive bound.
+  double scale = 1;  // For integers, their exclusive bound; for a mask, the value that keeps.
+  double mean = 0;
+  std::int64_t period = TestBuffer::kPeriod;
 };
+
+Distribution distribution_of(Fill fill, const TestBuffer& buffer, const Params& params) {
+  using Kind = Distribution::Kind;
+  constexpr std::int64_t kLongestMask = 1'048'573;  // A prime.
+  switch (fill) {
+    case Fill::weight: return {Kind::normal, 1 / std::sqrt(buffer.shape.back())};
+    case Fill::mask: return {Kind::mask};
+    case Fill::token_mask: return {Kind::mask, 1, 0, kLongestMask};
+    case Fill::gain: return {Kind::normal, 0.2, 1};
+    case Fill::bias: return {Kind::normal, 0.3};
+    case Fill::dropout: return {Kind::mask, 1 / 0.9};
+    case Fill::key_count: return {Kind::integers, static_cast<double>(integer_of(params, "K") + 1)};
+    default: return {};
+  }
+}
 
 void make_pattern(TestBuffer& buffer, Distribution distribution, DataMode data) {
   if (buffer.role == Role::out) return;
@@ -24,22 +45,65 @@ void make_pattern(TestBuffer& buffer, Distribution distribution, DataMode data) 
   const auto draw = [&]() -> double {
     const bool constant = data == DataMode::constant;
     switch (distribution.kind) {
-      case Distribution::Kind::mask: return constant || random() % 10 != 0 ? 1 : 0;
-      case Distribution::Kind::normal: return distribution.scale * (constant ? 0.125 : normal(random));
+      case Distribution::Kind::mask: return constant || random() % 10 != 0 ? distribution.scale : 0;
+      case Distribution::Kind::normal:
+        return distribution.mean + distribution.scale * (constant ? 0.125 : normal(random));
       default:
         return constant ? 0 : std::floor(distribution.scale * std::ldexp(static_cast<double>(random() >> 11), -53));
     }
   };
-  for (std::int64_t count = std::min(buffer.span(), TestBuffer::kPeriod); count > 0; --count) {
+  for (std::int64_t count = std::min(buffer.span(), distribution.period); count > 0; --count) {
     const std::uint64_t bits = encode_element(buffer.dtype, draw());
     buffer.pattern.append(reinterpret_cast<const char*>(&bits), size_of(buffer.dtype));
   }
+}
+
+/// Does nothing to an element past the pattern's end.
+void set_element(TestBuffer& buffer, std::int64_t index, double value) {
+  if (index >= buffer.elements()) return;
+  const std::size_t at = static_cast<std::size_t>(buffer.offset_of(index)) * size_of(buffer.dtype);
+  const std::uint64_t bits = encode_element(buffer.dtype, value);
+  if (at < buffer.pattern.size()) std::memcpy(&buffer.pattern[at], &bits, size_of(buffer.dtype));
+}
+
+/// What chance would never give: a row and a column with no key, and rows whose first or last tiles have none.
+void drop_whole_runs(TestBuffer& mask) {
+  const std::int64_t keys = mask.shape.back();
+  for (std::int64_t key = 0; key < keys; ++key) {
+    set_element(mask, keys + key, 0);
+    set_element(mask, (key < keys * 2 / 3 ? 2 : 3) * keys + key, 0);
+    if (keys > 1) set_element(mask, key * keys + 1, 0);
+  }
+}
+
+void add_extreme_counts(TestBuffer& counts, std::int64_t keys) {
+  std::int64_t index = 0;
+  for (const std::int64_t count : std::array<std::int64_t, 4>{keys + 3, 0, 1, -2})
+    set_element(counts, index++, static_cast<double>(count));
+}
+
+SizeValues strides_of(const OpCase::Layout& layout, const SizeValues& shape) {
+  const std::size_t rank = shape.size();
+  SizeValues strides(rank);
+  std::int64_t stride = 1;
+  for (std::size_t step = 0; step < rank; ++step) {
+    const std::size_t place = layout.reversed ? step : rank - 1 - step;
+    const std::size_t axis = layout.order.empty() ? place : layout.order.at(place);
+    if (std::ranges::count(layout.broadcast, axis) > 0) continue;
+    strides[axis] = stride;
+    stride = stride * shape[axis] + (step == 0 ? layout.padding : 0);
+  }
+  return strides;
 }
 
 std::size_t misalignment_of(std::int64_t address) { return static_cast<std::size_t>(address % kAllocationAlignment); }
 
 std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params, const CallSlots& slots,
                                    DataMode data) {
+  const Scope scope = op.scope(params);
+  for (const auto& [test, complaint] : op.requirements(params)) {
+    if (Expression::parse(test, scope).evaluate(slots.data()) == 0) reject("{}: {}", op.name(), complaint);
+  }
   std::vector<TestBuffer> buffers;
   std::size_t slot = kFirstSizeSlot + op.schema().sizes.size();
   for (const TensorSpec& spec : op.tensors(params)) {
@@ -51,12 +115,10 @@ std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params,
                         spec.extents(params),
                         SizeValues(strides, strides + spec.shape.size()),
                         slot,
-                        misalignment_of(slots[slot]),
-                        spec.row_axis};
-      Distribution distribution;
-      if (spec.fill == TensorSpec::Fill::mask) distribution.kind = Distribution::Kind::mask;
-      if (spec.fill == TensorSpec::Fill::weight) distribution.scale = 1 / std::sqrt(buffer.shape.back());
-      make_pattern(buffer, distribution, data);
+                        misalignment_of(slots[slot])};
+      make_pattern(buffer, distribution_of(spec.fill, buffer, params), data);
+      if (spec.fill == Fill::token_mask && data == DataMode::random) drop_whole_runs(buffer);
+      if (spec.fill == Fill::key_count) add_extreme_counts(buffer, integer_of(params, "K"));
       buffers.push_back(std::move(buffer));
     }
     slot += 1 + spec.shape.size();
@@ -111,7 +173,19 @@ std::int64_t TestBuffer::offset_of(std::int64_t index) const {
 }
 
 double TestBuffer::value(std::int64_t index) const {
-  return decode_element(dtype, &pattern[static_cast<std::size_t>(offset_of(index) % kPeriod) * size_of(dtype)]);
+  return decode_element(dtype, &pattern[static_cast<std::size_t>(offset_of(index)) * size_of(dtype) % pattern.size()]);
+}
+
+InputReader TestBuffer::reader() const {
+  std::vector<double> values;
+  for (std::size_t at = 0; at < pattern.size(); at += size_of(dtype))
+    values.push_back(decode_element(dtype, &pattern[at]));
+  const bool contiguous = strides == strides_of({}, shape);
+  return [this, values, contiguous](std::int64_t index) {
+    const auto offset = static_cast<std::size_t>(contiguous ? index : offset_of(index));
+    // The usual period is spelt out, since dividing by a constant is much faster.
+    return values[values.size() == kPeriod ? offset % kPeriod : offset % values.size()];
+  };
 }
 
 const OpDefinition* op_of(const Problem& problem) {
@@ -131,14 +205,8 @@ CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const 
     const std::size_t rank = spec.shape.size();
     if (const auto found = layouts.layouts.find(spec.name); found != layouts.layouts.end()) {
       const OpCase::Layout& layout = found->second;
-      const SizeValues shape = spec.extents(params);
       slots[slot] = layout.offset * static_cast<std::int64_t>(size_of(spec.type(params)));
-      std::int64_t stride = 1;
-      for (std::size_t step = 0; step < rank; ++step) {
-        const std::size_t axis = layout.reversed ? step : rank - 1 - step;
-        slots[slot + 1 + axis] = stride;
-        stride = stride * shape[axis] + (step == 0 ? layout.padding : 0);
-      }
+      std::ranges::copy(strides_of(layout, spec.extents(params)), &slots[slot + 1]);
     }
     slot += 1 + rank;
   }

@@ -22,8 +22,7 @@ struct TestBuffer {
   SizeValues strides;
   std::size_t slot;          // Of its address.
   std::size_t misalignment;  // Bytes past a multiple of 256.
-  int row_axis = -1;
-  std::string pattern{};  // One period of elements; empty for a pure output.
+  std::string pattern{};     // One period of elements, or all of a small mask; empty for a pure output.
 
   std::int64_t elements() const;
   /// Elements from the first to the last, with the gaps between.
@@ -32,6 +31,8 @@ struct TestBuffer {
   /// By row-major index.
   std::int64_t offset_of(std::int64_t index) const;
   double value(std::int64_t index) const;
+  /// The same, but faster for many.
+  InputReader reader() const;
 };
 
 /// The slots of an op's call laid out as `layouts` say; addresses hold only their misalignment.

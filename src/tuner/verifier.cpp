@@ -17,11 +17,18 @@ struct PlannedCase {
   CaseResult result;
 };
 
+std::string describe_axes(std::string_view what, const std::vector<std::size_t>& axes) {
+  std::string text;
+  for (const std::size_t axis : axes) text += fmt::format(" {}", axis);
+  return axes.empty() ? text : fmt::format(", {}{}", what, text);
+}
+
 std::string describe_layouts(const OpCase& each) {
   std::string text;
   for (const auto& [name, layout] : each.layouts) {
-    text += fmt::format(" [{}: offset {}, padding {}{}]", name, layout.offset, layout.padding,
-                        layout.reversed ? ", column-major" : "");
+    text += fmt::format(" [{}: offset {}, padding {}{}{}{}]", name, layout.offset, layout.padding,
+                        layout.reversed ? ", column-major" : "", describe_axes("order", layout.order),
+                        describe_axes("broadcast", layout.broadcast));
   }
   return text;
 }

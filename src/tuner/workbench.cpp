@@ -15,6 +15,7 @@ constexpr std::size_t kGuardBytes = 4096;
 constexpr double kMostCopies = 128;
 constexpr double kCachesToCover = 3;
 constexpr std::size_t kDownloadBytes = std::size_t{32} << 20;
+constexpr std::size_t kFilteredBytes = std::size_t{256} << 10;
 
 /// One copy of a buffer with its guards.
 std::size_t pitch_of(const TestBuffer& buffer) {
@@ -161,13 +162,15 @@ std::optional<std::string> Workbench::breached_guard() const {
   return std::nullopt;
 }
 
-void Workbench::download(const TestBuffer& buffer,
-                         const std::function<void(std::string_view, std::int64_t)>& take) const {
-  std::string piece(std::min(buffer.bytes(), kDownloadBytes), '\0');
+void Workbench::download(const TestBuffer& buffer, const std::function<void(std::string_view, std::int64_t)>& take,
+                         const PieceFilter& wanted) const {
+  std::string piece(std::min(buffer.bytes(), wanted ? kFilteredBytes : kDownloadBytes), '\0');
   for (std::size_t done = 0; done < buffer.bytes(); done += piece.size()) {
     piece.resize(std::min(piece.size(), buffer.bytes() - done));
+    const auto first = static_cast<std::int64_t>(done / size_of(buffer.dtype));
+    if (wanted && !wanted(first, static_cast<std::int64_t>(piece.size() / size_of(buffer.dtype)))) continue;
     stream_.download(piece.data(), address(buffer, 0) + done, piece.size());
-    take(piece, static_cast<std::int64_t>(done / size_of(buffer.dtype)));
+    take(piece, first);
   }
 }
 

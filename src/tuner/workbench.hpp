@@ -18,6 +18,8 @@ class Workbench {
   static constexpr unsigned char kPoison = 0xFF;
   /// Enqueues the problem on one copy of the data.
   using Runner = std::function<void(std::size_t copy)>;
+  /// Whether to fetch `count` elements from `first` on.
+  using PieceFilter = std::function<bool(std::int64_t first, std::int64_t count)>;
   enum class Purpose { checking, timing };
 
   /// `slots` give the sizes, strides, scalars and misalignments; the memory that they point to is never touched.
@@ -59,7 +61,8 @@ class Workbench {
   /// The name of a buffer of the first copy whose guard bytes were written, if any.
   std::optional<std::string> breached_guard() const;
   /// Passes the first copy of a buffer to `take` in pieces, each with the offset of its first element.
-  void download(const TestBuffer& buffer, const std::function<void(std::string_view, std::int64_t)>& take) const;
+  void download(const TestBuffer& buffer, const std::function<void(std::string_view, std::int64_t)>& take,
+                const PieceFilter& wanted = {}) const;
 
  private:
   CUdeviceptr address(const TestBuffer& buffer, std::size_t copy) const;

@@ -39,6 +39,14 @@ std::vector<ParamSpec> matrix_params() {
   };
 }
 
+ParamSpec mask_dtype_param() {
+  return {.name = "mask_dtype",
+          .kind = Kind::dtype,
+          .doc = "Of the mask",
+          .same_as = "dtype",
+          .choices = {"bool", "u8", "i32", "i64", "f16", "bf16", "f32"}};
+}
+
 std::string product_precision(const Params& statics) {
   if (dtype_of(statics, "dtype") != f32) return "native";
   const std::string& precision = text_of(statics, "precision");

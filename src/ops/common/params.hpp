@@ -11,6 +11,7 @@ ParamSpec channel_count(std::string name, std::string doc, std::int64_t fallback
 ParamSpec flag(std::string name, std::string doc);
 /// `dtype`, `weight_dtype`, `precision` and `backend`.
 std::vector<ParamSpec> matrix_params();
+ParamSpec mask_dtype_param();
 
 /// How the products are computed: `tf32`, `tf32x3` or `ieee` for fp32, and `native` for 16-bit types.
 std::string product_precision(const Params& statics);

@@ -14,11 +14,7 @@ Schema gated_schema() {
                          flag("two_inputs", "The value has its own input, x2"),
                          flag("masked", "Rows are multiplied by mask"), flag("bias1", "The gate has a bias, b1"),
                          flag("bias2", "The value has a bias, b2"), flag("transpose_output", "y is [N, M]")});
-  schema.statics.push_back({.name = "mask_dtype",
-                            .kind = ParamSpec::Kind::dtype,
-                            .doc = "Of the mask",
-                            .same_as = "dtype",
-                            .choices = {"bool", "u8", "i32", "i64", "f16", "bf16", "f32"}});
+  schema.statics.push_back(mask_dtype_param());
   // Buckets are finer where the tiles are few enough for a last, part-filled wave to decide the best config. The limit
   // is there because TMA coordinates are 32-bit, and the last tile reaches past M.
   schema.sizes = {{.name = "M",

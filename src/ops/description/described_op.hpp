@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ops/description/op_description.hpp"
+
+namespace warpkiln::detail {
+
+/// What a forward and a backward that come from a description have in common.
+class DescribedOp : public OpDefinition {
+ public:
+  void check(const Params& statics) const override;
+  std::vector<Requirement> requirements(const Params& statics) const final;
+  Cost cost(const Params& params) const override;
+  std::optional<SizeValues> rows_to_check(const Params& params, const TensorSpec& output) const final;
+
+ protected:
+  DescribedOp(std::string name, std::string summary, std::vector<ParamSpec> statics, OpDescription description,
+              Planner planner);
+
+  const OpDescription& description() const { return description_; }
+  /// Before it is doubled for a gradient or a module.
+  static double single_band(const Params& statics);
+  /// Drops the layouts of tensors that a case lacks, and ties it to its back end's GPU.
+  std::vector<OpCase> tidied(std::vector<OpCase> cases) const;
+
+ private:
+  Strings variant_texts(const Params& statics) const final;
+  void build(PlanBuilder& builder) const final { planner_.build(builder); }
+
+  OpDescription description_;
+  Planner planner_;
+};
+
+/// The tensors when every static has its default.
+std::vector<TensorSpec> default_tensors(const OpDescription& description);
+/// The description's, and a flag for each optional tensor that it does not list.
+std::vector<ParamSpec> forward_statics(const OpDescription& description);
+
+}  // namespace warpkiln::detail

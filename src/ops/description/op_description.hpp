@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/common/planner.hpp"
+#include "ops/reference/row_grid.hpp"
+
+namespace warpkiln::detail {
+
+/// What an op computes, apart from how it runs. Its backward follows from the same description.
+struct OpDescription {
+  /// The rows of `output` that lie on `grid`, in row-major order.
+  using Maths = reference::Array (*)(reference::Tape& tape, const Params& params, const std::string& output,
+                                     const reference::Grid& grid);
+  struct Cases {
+    std::vector<OpCase> small;
+    std::vector<OpCase> large;  // Too slow for the backward's reference, which cannot sample.
+  };
+
+  std::string name;
+  std::string summary;
+  /// The flag of an optional tensor need be listed only if it has a default other than false.
+  std::vector<ParamSpec> statics;
+  std::vector<SizeSpec> sizes;
+  /// Each has a `channel_axis`.
+  std::vector<TensorSpec> (*tensors)(const Params& statics);
+  void (*check)(const Params& statics) = nullptr;
+  std::vector<Requirement> size_rules{};
+  double (*flops)(const Params& params);
+  Maths maths;
+  bool is_module = false;  // It chains several products, and so gets twice the error band.
+  Cases (*cases)();
+};
+
+std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner);
+std::shared_ptr<const OpDefinition> make_backward(const OpDescription& description, Planner planner);
+
+}  // namespace warpkiln::detail

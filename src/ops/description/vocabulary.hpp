@@ -1,0 +1,54 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "plan/op_definition.hpp"
+
+/// The parameters, tensors and checks that descriptions are written with.
+namespace warpkiln::detail {
+
+/// `own`, after the dtypes, `precision` and `backend`.
+std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own);
+ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, std::int64_t most);
+/// The first is the default.
+ParamSpec choice_param(std::string name, std::string doc, Strings choices);
+ParamSpec heads_param(std::int64_t fallback);
+ParamSpec head_size_param(std::int64_t fallback);
+ParamSpec eps_param();
+ParamSpec inf_param();
+ParamSpec scale_param();
+ParamSpec residual_param();
+/// The flag of an optional tensor that a problem on the command line has unless it says otherwise.
+ParamSpec usually_given(const std::string& tensor, Params unless = {});
+
+/// Its buckets are the usual token counts.
+SizeSpec token_size(std::string name, std::string doc, std::int64_t example);
+/// It has one bucket.
+SizeSpec plain_size(std::string name, std::string doc, std::int64_t example = 1, std::string same_as = {});
+inline constexpr std::int64_t kMostTokens = 32768;
+
+TensorSpec activation(std::string name, std::string doc, Strings shape);
+TensorSpec output(std::string name, std::string doc, Strings shape);
+/// An optional f32 output that has no gradient.
+TensorSpec statistic(std::string name, std::string doc, Strings shape);
+TensorSpec weights(std::string name, std::string doc, Strings shape);
+// These three are optional.
+TensorSpec bias(std::string name, std::string doc, Strings shape);
+TensorSpec gain(std::string name, std::string doc, Strings shape);
+TensorSpec token_mask(std::string doc, Strings shape);
+TensorSpec optional(TensorSpec spec);
+TensorSpec with_channel_axis(TensorSpec spec, int axis);
+TensorSpec with_row_axis(TensorSpec spec, int axis);
+
+/// A static or a size, for counting operations.
+double amount(const Params& params, std::string_view name);
+
+/// Throws unless each of `tensors` is given; `remedy` follows "give it, or".
+void require_given(const Params& statics, std::initializer_list<const char*> tensors, std::string_view remedy);
+/// Throws if any of `tensors` is given; `reason` follows "but".
+void forbid_given(const Params& statics, std::initializer_list<const char*> tensors, std::string_view reason);
+void check_all_heads_fit(const Params& statics);
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/reference/tape.hpp"
+
+/// What references are composed of. Each works along the last axis, and skips a weight, bias or factor that is null.
+namespace warpkiln::detail::reference {
+
+struct Norm {
+  double eps;
+  bool centred = true;  // Else an RMS norm.
+};
+struct Moments {
+  double mean;  // Zero unless centred.
+  double rstd;
+};
+
+Moments moments_of(const double* row, std::int64_t columns, Norm norm);
+Array normalise(Tape& tape, const Array& x, Norm norm, const Array& weight, const Array& bias = {});
+/// x weight^T + bias.
+Array linear(Tape& tape, const Array& x, const Array& weight, const Array& bias = {});
+/// a [..., I, K] b [..., J, K]^T.
+Array batched_product(Tape& tape, const Array& a, const Array& b);
+
+/// sigmoid(gate) * value.
+Array sigmoid_gate(Tape& tape, const Array& gate, const Array& value);
+/// silu(gate) * value.
+Array silu_gate(Tape& tape, const Array& gate, const Array& value);
+Array add(Tape& tape, const Array& left, const Array& right);
+/// `factor` gets no gradient, and may have a last axis of 1.
+Array scale(Tape& tape, const Array& x, const Array& factor);
+/// x - penalty * (1 - mask), but at least `lowest`, which the gradient ignores. `mask` is as `factor` above.
+Array penalise(Tape& tape, const Array& x, const Array& mask, double penalty, double lowest);
+/// Along the first axis.
+Array concatenate(Tape& tape, const std::vector<Array>& parts);
+
+}  // namespace warpkiln::detail::reference
