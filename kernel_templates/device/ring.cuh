@@ -10,7 +10,17 @@
 
 namespace warpkiln {
 
-template <int STAGES, int STAGE_BYTES, int THREADS, bool TMA>
+/// Progress through `next` up to `end`.
+struct Count {
+  u32 next;
+  u32 end;
+
+  WARPKILN_INLINE bool done() const { return next >= end; }
+};
+
+/// `Progress` is whatever the caller needs to know what to load next. The thread that asks TMA keeps it in shared
+/// memory, or it would cost every thread registers.
+template <int STAGES, int STAGE_BYTES, int THREADS, bool TMA, class Progress = Count>
 class Ring {
   struct Cursor {
     u32 index = 0;
@@ -26,40 +36,44 @@ class Ring {
     }
   };
 
+  struct Filler {
+    Cursor cursor;
+    Progress progress;
+  };
+  static_assert(sizeof(Filler) <= 128);
+
  public:
   /// One stage is left as slack, for the drift.
   static constexpr int kAhead = STAGES > 2 ? STAGES - 2 : 1;
-  static constexpr int kBytes = STAGES * STAGE_BYTES + 128;
+  static constexpr int kBytes = STAGES * STAGE_BYTES + 256;
   static_assert(STAGES >= 2 && STAGES <= 8 && STAGE_BYTES % 1024 == 0);
 
   /// Synchronises the block.
-  WARPKILN_INLINE Ring() {
+  WARPKILN_INLINE explicit Ring(Progress start) : filler_{{}, start} {
     if (threadIdx.x == 0) {
 #pragma unroll
       for (u32 index = 0; index < STAGES; ++index) {
         Cursor{index}.full().init(TMA ? 1 : THREADS);
         Cursor{index}.empty().init(THREADS / 32);
       }
-      if constexpr (TMA) fence_async_proxy();
+      if constexpr (TMA) {
+        filler() = {{}, start};
+        fence_async_proxy();
+      }
     }
     __syncthreads();
   }
 
-  /// Only warps for which this holds may call `fill`, and they all must.
-  WARPKILN_INLINE bool fills() const { return !TMA || warp_ == 0; }
-
-  /// `copy(address, barrier)` starts this thread's share of the copies. For TMA they come to `bytes`.
+  /// Unless `progress.done()`, has `copy(progress, address, barrier)` start this thread's share of a stage's copies and
+  /// move the progress on. For TMA they come to `bytes`.
   template <class Copy>
   WARPKILN_INLINE void fill(int bytes, Copy copy) {
-    filling_.empty().wait(filling_.parity ^ 1);
-    if constexpr (!TMA) {
-      copy(filling_.stage(), filling_.full());
-      filling_.full().arrive_after_copies();
-    } else if (elect_one_lane()) {
-      filling_.full().arrive_expecting(bytes);
-      copy(filling_.stage(), filling_.full());
+    if constexpr (TMA) {
+      if (warp_ == 0 && elect_one_lane()) fill_next(bytes, copy);
+      __syncwarp();
+    } else {
+      fill_next(bytes, copy);
     }
-    filling_.advance();
   }
 
   WARPKILN_INLINE u32 acquire() const {
@@ -75,8 +89,22 @@ class Ring {
   }
 
  private:
+  WARPKILN_INLINE Filler& filler() { return TMA ? shared_at<Filler>(shared_base() + kBytes - 128) : filler_; }
+
+  template <class Copy>
+  WARPKILN_INLINE void fill_next(int bytes, Copy copy) {
+    auto [cursor, progress] = filler();
+    if (progress.done()) return;
+    cursor.empty().wait(cursor.parity ^ 1);
+    if constexpr (TMA) cursor.full().arrive_expecting(bytes);
+    copy(progress, cursor.stage(), cursor.full());
+    if constexpr (!TMA) cursor.full().arrive_after_copies();
+    cursor.advance();
+    filler() = {cursor, progress};
+  }
+
   const int warp_ = warp_id();
-  Cursor filling_;
+  Filler filler_;
   Cursor reading_;
 };
 

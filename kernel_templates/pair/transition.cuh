@@ -47,20 +47,18 @@ class WeightStream {
 
   /// Synchronises the block.
   WARPKILN_INLINE WeightStream(Packed up, Packed down, u32 rows)
-      : up_(up), down_(down), left_(ceil_div(ceil_div(rows, kBlockRows) - blockIdx.x, gridDim.x) * kChunks) {
+      : ring_({0, ceil_div(ceil_div(rows, kBlockRows) - blockIdx.x, gridDim.x) * kChunks}), up_(up), down_(down) {
 #pragma unroll 1
     for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead();
   }
 
   /// Once for each chunk that is acquired.
   WARPKILN_INLINE void load_ahead() {
-    if (!ring_.fills() || left_ == 0) return;
-    --left_;
-    ring_.fill(kStageBytes, [&](u32 stage, Barrier arrived) {
-      up_.load<PADDED_C>(chunk_at(stage).up, next_ * 2 * CHUNK, 0, arrived);
-      down_.load<PADDED_HIDDEN>(chunk_at(stage).down, 0, next_ * CHUNK, arrived);
+    ring_.fill(kStageBytes, [&](Count& chunks, u32 stage, Barrier arrived) {
+      const int hidden = chunks.next++ % kChunks * CHUNK;
+      up_.load<PADDED_C>(chunk_at(stage).up, 2 * hidden, 0, arrived);
+      down_.load<PADDED_HIDDEN>(chunk_at(stage).down, 0, hidden, arrived);
     });
-    if (++next_ == kChunks) next_ = 0;
   }
 
   WARPKILN_INLINE Chunk acquire() const { return chunk_at(ring_.acquire()); }
@@ -72,6 +70,4 @@ class WeightStream {
   Stages ring_;
   Packed up_;
   Packed down_;
-  u32 left_;
-  int next_ = 0;
 };

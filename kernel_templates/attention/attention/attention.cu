@@ -121,9 +121,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       loop.release();
     }
 
+    const Loop::Item finished = loop.item_again(number);
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
-      const Own own = loop.tokens(item, row);
+      const Own own = loop.tokens(finished, row);
       softmax[row].close();
 #pragma unroll
       for (int index = 0; index < PADDED_D / 2 && GATED; index += 2) {

@@ -97,11 +97,12 @@ struct QueriesPass {
         loop.release();
       }
 
+      const auto finished = loop.item_again(number);
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) {
 #pragma unroll
         for (float& sum : rows[row].grad_q) sum *= inputs.scale;
-        if (gradients.first.data != nullptr) loop.tokens(item, row).store(gradients.first, rows[row].grad_q);
+        if (gradients.first.data != nullptr) loop.tokens(finished, row).store(gradients.first, rows[row].grad_q);
       }
     }
   }
@@ -177,8 +178,9 @@ struct KeysPass {
         loop.release();
       }
 
+      const auto finished = loop.item_again(number);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(item, row), inputs.scale, gradients);
+      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(finished, row), inputs.scale, gradients);
     }
   }
 
@@ -260,15 +262,14 @@ struct BiasPass {
     const int begin = i64{size.rows} * number / slices;
     const int end = i64{size.rows} * (number + 1) / slices;
 
-    Stages ring;
-    const auto load = [&](int row) {
-      if (!ring.fills() || row >= end) return;
-      ring.fill(kStageBytes, [&](u32 stage, Barrier arrived) {
-        load_stage(stage, inputs, gradients, {batch, row, head}, first_query, first_key, arrived);
+    Stages ring({u32(begin), u32(end)});
+    const auto load_ahead = [&] {
+      ring.fill(kStageBytes, [&](Count& rows, u32 stage, Barrier arrived) {
+        load_stage(stage, inputs, gradients, {batch, int(rows.next++), head}, first_query, first_key, arrived);
       });
     };
 #pragma unroll 1
-    for (int row = begin; row < begin + Stages::kAhead; ++row) load(row);
+    for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead();
 
     const int warp_token = 16 * warp_id();
     const int upper = first_query + warp_token + lane_id() / 4;
@@ -284,7 +285,7 @@ struct BiasPass {
 #pragma unroll 1
     for (int row = begin; row < end; ++row) {
       const TileMask<S> mask(inputs.masks.of({batch, row, head}, size), first_key);
-      load(row + Stages::kAhead);
+      load_ahead();
       const u32 stage = ring.acquire();
       typename S::Tokens own[2];
       typename S::Logits sums[2];

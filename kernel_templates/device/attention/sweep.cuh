@@ -52,6 +52,11 @@ WARPKILN_INLINE Heads<const float> as_heads(const QueryStatistics* statistics, A
   return {reinterpret_cast<const float*>(statistics), head * size.heads * size.rows, head * size.heads, head, 4, map};
 }
 
+struct SweepItem {
+  HeadIndex index;  // Of its first row.
+  int first_token;
+};
+
 /// With `OWNS_KEYS` it is queries that stream past, and their statistics with them.
 template <class S, int ROWS, int STAGES, bool OWNS_KEYS>
 class Sweep {
@@ -60,10 +65,19 @@ class Sweep {
   using BiasTile =
       Either<OWNS_KEYS, Tile<typename S::Bias, S::kTile, S::kOwn>, SnugTile<typename S::Bias, S::kOwn, S::kTile>>;
   static constexpr int kStatisticsBytes = OWNS_KEYS ? 1024 : 0;
-  using Stages =
-      Ring<STAGES, BiasTile::kBytes + ROWS*(2 * Streamed::kBytes + kStatisticsBytes), S::kThreads, S::kWgmma>;
+
+  struct Progress {
+    u32 number;
+    SweepItem item;
+    int next_token;  // Negative when there is nothing left.
+
+    WARPKILN_INLINE bool done() const { return next_token < 0; }
+  };
+  using Stages = Ring<STAGES, BiasTile::kBytes + (2 * Streamed::kBytes + kStatisticsBytes) * ROWS, S::kThreads,
+                      S::kWgmma, Progress>;
 
  public:
+  using Item = SweepItem;
   static constexpr int kSharedBytes = Stages::kBytes;
 
   const int warp_token = 16 * warp_id();
@@ -77,16 +91,15 @@ class Sweep {
     WARPKILN_INLINE u32 statistics(int row) const { return first(ROWS).address + row * kStatisticsBytes; }
   };
 
-  struct Item {
-    HeadIndex index;  // Of its first row.
-    int first_token;
-  };
-
   /// Synchronises the block.
   WARPKILN_INLINE Sweep(const typename S::Inputs& inputs, const Heads<const T>& first, const Heads<const T>& second,
                         const Heads<const float>& statistics = {})
-      : size_(inputs.size), bias_(inputs.bias), first_(first), second_(second), statistics_(statistics) {
-    start_loading(blockIdx.x);
+      : size_(inputs.size),
+        bias_(inputs.bias),
+        first_(first),
+        second_(second),
+        statistics_(statistics),
+        ring_(start_of(blockIdx.x)) {
 #pragma unroll 1
     for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead();
   }
@@ -105,6 +118,12 @@ class Sweep {
     return {{int(number), group * ROWS, head}, tile * S::kOwn};
   }
 
+  /// The same, worked out afresh, so that nothing of it is held in registers through the main loop.
+  WARPKILN_INLINE Item item_again(u32 number) const {
+    asm volatile("" : "+r"(number));
+    return item(number);
+  }
+
   /// A row past the last stands in for it, with no tokens.
   WARPKILN_INLINE OwnTokens<S> tokens(Item item, int row) const {
     const bool exists = item.index.row + row < size_.rows && item.index.batch < size_.batch;
@@ -115,20 +134,18 @@ class Sweep {
 
   /// Once for each stage that is acquired.
   WARPKILN_INLINE void load_ahead() {
-    const int left = streamed_count() - next_token_;
-    if (!ring_.fills() || left <= 0) return;
     constexpr int kBytes =
         BiasTile::kBytes + ROWS * (2 * Streamed::kBytes + OWNS_KEYS * StatisticsTile<S::kTile>::kBytes);
-    ring_.fill(kBytes, [&](u32 address, Barrier arrived) {
+    ring_.fill(kBytes, [&](Progress& progress, u32 address, Barrier arrived) {
       const Stage stage{address};
-      const auto [batch, first_row, head] = loading_.index;
-      const TokenCorner corner{OWNS_KEYS ? next_token_ : loading_.first_token,
-                               OWNS_KEYS ? loading_.first_token : next_token_};
+      const auto [batch, first_row, head] = progress.item.index;
+      const TokenCorner corner{OWNS_KEYS ? progress.next_token : progress.item.first_token,
+                               OWNS_KEYS ? progress.item.first_token : progress.next_token};
       load_tokens<S>(stage.bias(), bias_, {batch, 0, head}, corner, {size_.queries, size_.keys}, arrived);
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) {
         const HeadIndex index{batch, min(first_row + row, size_.rows - 1), head};
-        const TokenCorner first{next_token_, 0};
+        const TokenCorner first{progress.next_token, 0};
         load_tokens<S>(stage.first(row), first_, index, first, {streamed_count(), S::kWidth}, arrived);
         load_tokens<S>(stage.second(row), second_, index, first, {streamed_count(), S::kWidth}, arrived);
         if constexpr (OWNS_KEYS) {
@@ -136,20 +153,17 @@ class Sweep {
                          arrived);
         }
       }
+      progress.next_token += S::kTile;
+      if (progress.next_token >= streamed_count()) progress = start_of(progress.number + gridDim.x);
     });
-    next_token_ += S::kTile;
-    if (left <= S::kTile) start_loading(loading_number_ + gridDim.x);
   }
 
   WARPKILN_INLINE Stage acquire() const { return {ring_.acquire()}; }
   WARPKILN_INLINE void release() { ring_.release(); }
 
  private:
-  WARPKILN_INLINE void start_loading(u32 number) {
-    if (number >= items()) return;
-    loading_number_ = number;
-    loading_ = item(number);
-    next_token_ = 0;
+  WARPKILN_INLINE Progress start_of(u32 number) const {
+    return {number, item(number), number < items() && streamed_count() > 0 ? 0 : -1};
   }
 
   const AttentionSize& size_;
@@ -158,9 +172,6 @@ class Sweep {
   const Heads<const T>& second_;
   const Heads<const float> statistics_;
   Stages ring_;
-  u32 loading_number_ = 0;
-  Item loading_{};
-  int next_token_ = 0;
 };
 
 }  // namespace warpkiln
