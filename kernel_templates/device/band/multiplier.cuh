@@ -1,7 +1,8 @@
 // The product of a band, a warp's 16 rows in registers, and a tile in shared memory, on either back end.
 //
 // Kernels that chain products (attention, and those that fuse a norm with projections) are written once against this.
-// With `wgmma`, the four warps of a warpgroup must make each call together.
+// With `wgmma`, the four warps of a warpgroup must make each call together, and there must be no branch between a
+// start and its finish: ptxas 12.4 to 13.0 may then reuse the registers of a left operand that a loop needs again.
 #pragma once
 
 #include "device/gemm/warp_multiply.cuh"

@@ -21,10 +21,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Sums<PADDED_C> results = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
+      weights.load_ahead();
       const WeightStream::Chunk tiles = weights.acquire();
       Sums<2 * CHUNK> sums;
       Product::start(sums, band.steps, tiles.up, false);
-      weights.load_ahead();
       Product::finish(sums);
       Sums<CHUNK> hidden;
 #pragma unroll

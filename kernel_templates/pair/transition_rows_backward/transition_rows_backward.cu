@@ -26,12 +26,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Sums<PADDED_C> results = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
+      weights.load_ahead();
       const WeightStream::Chunk tiles = weights.acquire();
       Sums<2 * CHUNK> sums;
       Sums<CHUNK> grad_hidden;
       Product::start(sums, band.steps, tiles.up, false);
       Product::start<true>(grad_hidden, incoming.steps, tiles.down, false);
-      weights.load_ahead();
       Product::finish(sums, grad_hidden);
       Sums<CHUNK> hidden;
       Sums<CHUNK> grad_gates;
