@@ -123,7 +123,7 @@ OpDescription::Cases cases() {
 
 OpDescription describe_triangle_attention() {
   SizeSpec rows = plain_size("N", "Rows, which share the bias", 768, "Q");
-  rows.bounds = {1};
+  rows.bounds = {16};
   SizeSpec keys = plain_size("K", "Keys", 768, "Q");
   keys.max = kMostTokens;
   return {.name = "triangle_attention",
