@@ -7,8 +7,8 @@
 using Linear = warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION)>;
 
 struct LinearEpilogue {
-  const float* __restrict__ biases;
-  const T* __restrict__ residual;
+  const float* biases;
+  const T* residual;
 
   using Row = const T*;
   struct Column {

@@ -20,7 +20,7 @@ struct Count {
 
 /// `Progress` is whatever the caller needs to know what to load next. The thread that asks TMA keeps it in shared
 /// memory, or it would cost every thread registers.
-template <int STAGES, int STAGE_BYTES, int THREADS, bool TMA, class Progress = Count>
+template <int STAGES, int STAGE_BYTES, int THREADS, bool TMA, class Progress = Count, int HELD = 1>
 class Ring {
   struct Cursor {
     u32 index = 0;
@@ -43,10 +43,10 @@ class Ring {
   static_assert(sizeof(Filler) <= 128);
 
  public:
-  /// One stage is left as slack, for the drift.
-  static constexpr int kAhead = STAGES > 2 ? STAGES - 2 : 1;
+  /// A reader holds up to `HELD` stages, and one more is left as slack for the drift.
+  static constexpr int kAhead = STAGES > HELD + 1 ? STAGES - HELD - 1 : 1;
   static constexpr int kBytes = STAGES * STAGE_BYTES + 256;
-  static_assert(STAGES >= 2 && STAGES <= 8 && STAGE_BYTES % 1024 == 0);
+  static_assert(STAGES > HELD && STAGES <= 8 && STAGE_BYTES % 1024 == 0);
 
   /// Synchronises the block.
   WARPKILN_INLINE explicit Ring(Progress start) : filler_{{}, start} {
@@ -76,16 +76,17 @@ class Ring {
     }
   }
 
-  WARPKILN_INLINE u32 acquire() const {
-    reading_.full().wait(reading_.parity);
-    return reading_.stage();
+  WARPKILN_INLINE u32 acquire() {
+    const Cursor next = reading_;
+    next.full().wait(next.parity);
+    reading_.advance();
+    return next.stage();
   }
 
-  /// Once what was read from the stage has been used.
-  WARPKILN_INLINE void release() {
+  /// Lets go of the stage that was acquired `age` stages before the newest, once what was read from it has been used.
+  WARPKILN_INLINE void release(u32 age = 0) const {
     __syncwarp();
-    if (lane_id() == 0) reading_.empty().arrive();
-    reading_.advance();
+    if (lane_id() == 0) Cursor{reading_.index - 1 - age + (reading_.index > age ? 0 : STAGES)}.empty().arrive();
   }
 
  private:

@@ -18,12 +18,12 @@ struct GatedGemm : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION)
 };
 
 struct GateEpilogue {
-  const BIAS_T* __restrict__ b1;
-  const BIAS_T* __restrict__ b2;
-  const MASK_T* __restrict__ mask;
+  const BIAS_T* b1;
+  const BIAS_T* b2;
+  const MASK_T* mask;
   long long mask_stride;
   // For the backward pass.
-  const T* __restrict__ grad_y;
+  const T* grad_y;
   long long grad_row_stride;
   long long grad_column_stride;
   float* mask_terms;  // [N / 16, M]; its columns sum to the mask's gradient.

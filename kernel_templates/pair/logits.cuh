@@ -45,7 +45,7 @@ struct LogitWriter {
       T* target = y + GridPlace{place.batch * samples + sample, place.outer, place.inner}.offset(y_strides.grid);
 #pragma unroll 8
       for (int column = first; column < end; column += step) {
-        const float logit = projected(column) - penalty;
+        const float logit = BASE_2 ? kLog2E * projected(column) : projected(column) - penalty;
         target[y_strides.of_column(column)] = logit < kLowest ? kLowest : logit;
       }
     }

@@ -33,16 +33,17 @@ struct Packed {
   }
 };
 
+struct Chunk {
+  UpWeights up;
+  DownWeights down;
+};
+
+template <int HELD>
 class WeightStream {
   static constexpr int kStageBytes = UpWeights::kBytes + DownWeights::kBytes;
-  using Stages = Ring<STAGES, kStageBytes, THREADS, WGMMA>;
+  using Stages = Ring<STAGES, kStageBytes, THREADS, WGMMA, Count, HELD>;
 
  public:
-  struct Chunk {
-    UpWeights up;
-    DownWeights down;
-  };
-
   static WARPKILN_INLINE NormTable table() { return {shared_base() + Stages::kBytes}; }
 
   /// Synchronises the block.
@@ -52,7 +53,13 @@ class WeightStream {
     for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead();
   }
 
-  /// Once for each chunk that is acquired.
+  WARPKILN_INLINE Chunk acquire() {
+    load_ahead();
+    return chunk_at(ring_.acquire());
+  }
+  WARPKILN_INLINE void release(int age = 0) const { ring_.release(age); }
+
+ private:
   WARPKILN_INLINE void load_ahead() {
     ring_.fill(kStageBytes, [&](Count& chunks, u32 stage, Barrier arrived) {
       const int hidden = chunks.next++ % kChunks * CHUNK;
@@ -61,10 +68,6 @@ class WeightStream {
     });
   }
 
-  WARPKILN_INLINE Chunk acquire() const { return chunk_at(ring_.acquire()); }
-  WARPKILN_INLINE void release() { ring_.release(); }
-
- private:
   static WARPKILN_INLINE Chunk chunk_at(u32 stage) { return {{stage}, {stage + UpWeights::kBytes}}; }
 
   Stages ring_;

@@ -198,7 +198,7 @@ class ManifestReader {
   }
 
   void read_geometry(const JsonField& launch) {
-    launch.allow_only({"grid", "block", "cluster", "shared_memory"});
+    launch.allow_only({"grid", "block", "cluster", "shared_memory", "starts_early"});
     const auto read_axes = [&](const JsonField& field, std::array<Expression, 3>& axes) {
       const auto list = expressions(field);
       if (list.empty() || list.size() > axes.size()) field.reject("needs one to three axes");
@@ -209,6 +209,7 @@ class ManifestReader {
     read_axes(launch.at("block"), signature.block);
     if (const auto cluster = launch.find("cluster")) read_axes(*cluster, signature.cluster);
     if (const auto bytes = launch.find("shared_memory")) signature.shared_memory = expression(*bytes);
+    if (const auto early = launch.find("starts_early")) signature.starts_early = early->flag();
   }
 
   Expression read_dtype(const JsonField& field, const std::string& name) const {

@@ -54,6 +54,7 @@ struct Signature {
   std::array<Expression, 3> block{1, 1, 1};
   std::array<Expression, 3> cluster{1, 1, 1};
   Expression shared_memory;
+  bool starts_early = false;  // The kernel itself waits for the one before it on the stream.
   std::vector<ArgumentSpec> arguments;
 
   Signature folded(std::size_t first_constant, const std::int64_t* slots) const;

@@ -99,7 +99,7 @@ void LoadedKernel::launch(CUstream stream, const LaunchConfig& config, std::span
   launch(stream, config, parameters.data());
 }
 
-void LoadedKernel::launch(CUstream stream, const LaunchConfig& config, void** parameters) const {
+void LoadedKernel::launch(CUstream stream, const LaunchConfig& config, void** parameters, bool early) const {
   if (!within_range(config.grid, 0x7FFFFFFF, 0xFFFF) || !within_range(config.block, 1024, 1024) ||
       !within_range(config.cluster, 64, 64) || config.shared_memory < 0) {
     reject(
@@ -112,23 +112,31 @@ void LoadedKernel::launch(CUstream stream, const LaunchConfig& config, void** pa
       (volume(config.cluster) > kLargestPortableCluster && !allows_large_clusters_)) {
     opt_in(config);
   }
-  const CUresult result = enqueue(stream, config, parameters);
+  const CUresult result = enqueue(stream, config, parameters, early && arch_.sm >= 90);
   if (result != CUDA_SUCCESS) retry_or_explain(result, stream, config, parameters);
 }
 
-CUresult LoadedKernel::enqueue(CUstream stream, const LaunchConfig& config, void** parameters) const {
+CUresult LoadedKernel::enqueue(CUstream stream, const LaunchConfig& config, void** parameters, bool early) const {
   const auto narrow = [](std::int64_t value) { return static_cast<unsigned>(value); };
   auto* function = reinterpret_cast<CUfunction>(kernel_);
   const auto& [grid, block, shared_memory, cluster] = config;
-  if (volume(cluster) == 1) {
+  if (volume(cluster) == 1 && !early) {
     return driver_.launch(function, narrow(grid.x), narrow(grid.y), narrow(grid.z), narrow(block.x), narrow(block.y),
                           narrow(block.z), narrow(shared_memory), stream, parameters, nullptr);
   }
-  CUlaunchAttribute attribute{};
-  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  attribute.value.clusterDim = {narrow(cluster.x), narrow(cluster.y), narrow(cluster.z)};
-  const CUlaunchConfig launch{narrow(grid.x),  narrow(grid.y),        narrow(grid.z), narrow(block.x), narrow(block.y),
-                              narrow(block.z), narrow(shared_memory), stream,         &attribute,      1};
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (volume(cluster) != 1) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {narrow(cluster.x), narrow(cluster.y), narrow(cluster.z)};
+  }
+  if (early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  const CUlaunchConfig launch{
+      narrow(grid.x),  narrow(grid.y),        narrow(grid.z), narrow(block.x),   narrow(block.y),
+      narrow(block.z), narrow(shared_memory), stream,         attributes.data(), count};
   return driver_.launch_ex(&launch, function, parameters, nullptr);
 }
 

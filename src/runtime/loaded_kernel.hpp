@@ -31,13 +31,13 @@ class LoadedKernel {
   const std::vector<std::size_t>* parameter_sizes() const { return knows_parameters_ ? &parameter_sizes_ : nullptr; }
 
   void launch(CUstream stream, const LaunchConfig& config, std::span<const Arg> args) const;
-  /// For values that are already checked.
-  void launch(CUstream stream, const LaunchConfig& config, void** parameters) const;
+  /// For values that are already checked. With `early`, it may start before the kernel ahead of it has ended.
+  void launch(CUstream stream, const LaunchConfig& config, void** parameters, bool early = false) const;
 
  private:
   LoadedKernel(const Artifact& artifact, std::string name, CUstream stream);
 
-  CUresult enqueue(CUstream stream, const LaunchConfig& config, void** parameters) const;
+  CUresult enqueue(CUstream stream, const LaunchConfig& config, void** parameters, bool early = false) const;
   void opt_in(const LaunchConfig& config) const;
   [[gnu::cold]] void retry_or_explain(CUresult result, CUstream stream, const LaunchConfig& config,
                                       void** parameters) const;

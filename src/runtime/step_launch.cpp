@@ -154,7 +154,7 @@ void launch_step(const LoadedKernel& kernel, const Signature& signature, const s
     }
     ++index;
   }
-  kernel.launch(stream, config, parameters.data());
+  kernel.launch(stream, config, parameters.data(), signature.starts_early);
 }
 
 }  // namespace warpkiln::detail

@@ -15,8 +15,37 @@ struct RunningSoftmax {
   float sum[2] = {};  // Over this lane's keys alone, until `close`.
   Shape::Channels weighted = {};
 
-  /// Turns logits into weights, and rescales what came before.
-  WARPKILN_INLINE void take(Shape::Logits& logits) {
+  /// Makes a tile's weights. Any shift of the logits gives the same softmax, so unless the maximum is an output it is
+  /// raised only when the weights grow too large for it.
+  WARPKILN_INLINE void take(Shape::Weights& weights, const Shape::Logits& logits, bool first_tile) {
+    constexpr float kLargestSum = 4096;
+    float added[2];
+    bool raise = EXACT_MAXIMUM || first_tile;
+    if (!raise) {
+      weigh(weights, added, logits);
+      raise = __any_sync(~0U, !(added[0] + added[1] <= kLargestSum));
+    }
+    if (raise) {
+      raise_maximum(logits);
+      weigh(weights, added, logits);
+    }
+    sum[0] += added[0];
+    sum[1] += added[1];
+  }
+
+  WARPKILN_INLINE void weigh(Shape::Weights& weights, float (&added)[2], const Shape::Logits& logits) const {
+    Shape::Logits powers;
+#pragma unroll
+    for (int index = 0; index < TILE / 2; ++index) {
+      const int half = half_of_sum(index);
+      powers[index] = fast_exp2(logits[index] - maximum[half]);
+      added[half] = index == 2 * half ? powers[index] : added[half] + powers[index];
+    }
+    Product::chain(weights, powers);
+  }
+
+  /// Rescales what came before.
+  WARPKILN_INLINE void raise_maximum(const Shape::Logits& logits) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float highest[2] = {maximum[half], logits[2 * half + 1]};
@@ -32,11 +61,6 @@ struct RunningSoftmax {
       sum[half] *= shrink;
 #pragma unroll
       for (int index = 0; index < PADDED_D / 4; ++index) weighted[index / 2 * 4 + 2 * half + index % 2] *= shrink;
-    }
-#pragma unroll
-    for (int index = 0; index < TILE / 2; ++index) {
-      logits[index] = fast_exp2(logits[index] - maximum[half_of_sum(index)]);
-      sum[half_of_sum(index)] += logits[index];
     }
   }
 
@@ -61,7 +85,7 @@ struct SoftmaxOutputs {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!own.exists(half) || lane_id() % 4 != 0) continue;
-      const i64 query = own.index.first_query(size) + own.upper + 8 * half;
+      const i64 query = own.query(size, half);
       const bool no_key = softmax.sum[half] == 0;
       const float2 both = no_key ? float2{} : float2{softmax.maximum[half], __log2f(softmax.sum[half])};
       if (statistics != nullptr) statistics[query] = both;
@@ -74,6 +98,7 @@ struct SoftmaxOutputs {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     attention(WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(T, o), WARPKILN_HEADS_PARAMETERS(const T, gate),
               float* lse, float* maximum, float2* statistics) {
+  follow_earlier_kernels();
   const auto inputs = WARPKILN_ATTENTION_INPUTS(nullptr);
   const Heads<const T> gates = WARPKILN_HEADS(gate);
   Loop loop(inputs, inputs.k, inputs.v);
@@ -107,13 +132,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       for (int row = 0; row < ROWS; ++row) {
         Shape::Logits logits;
         Product::start(logits, own_queries[row], stage.first(row), false);
-        if (row == 0) read_bias<false>(tile_bias, stage.bias(), loop.warp_token);
+        if (row == 0) read_bias<Shape, false>(tile_bias, stage.bias(), loop.warp_token);
         Product::finish(logits);
         tile_masks[row].add_terms(logits, scale, tile_bias);
         tile_masks[row].overwrite(logits, kMaskedLogit, -infinity());
-        softmax[row].take(logits);
         Shape::Weights weights;
-        Product::chain(weights, logits);
+        softmax[row].take(weights, logits, key == 0);
         Product::start<true>(softmax[row].weighted, weights, stage.second(row), true);
       }
 #pragma unroll

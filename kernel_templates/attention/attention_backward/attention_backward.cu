@@ -21,6 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
                        WARPKILN_HEADS_PARAMETERS(const T, o), WARPKILN_HEADS_PARAMETERS(const T, grad_o),
                        const float2* saved, QueryStatistics* statistics, WARPKILN_HEADS_PARAMETERS(T, first),
                        WARPKILN_HEADS_PARAMETERS(T, second), float* parts, int slices) {
+  follow_earlier_kernels();
   const auto inputs = WARPKILN_ATTENTION_INPUTS(&q_map);
   run_pass<PASS>(inputs,
                  {WARPKILN_HEADS(o), WARPKILN_HEADS(grad_o, &grad_o_map), saved, statistics,

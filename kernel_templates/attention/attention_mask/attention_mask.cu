@@ -7,8 +7,9 @@
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-    attention_mask(u32* __restrict__ packed, const MASK_T* __restrict__ mask, i64 batch_stride, i64 row_stride,
-                   i64 key_stride, float inf, int batch, int rows, int keys) {
+    attention_mask(u32* packed, const MASK_T* mask, i64 batch_stride, i64 row_stride, i64 key_stride, float inf,
+                   int batch, int rows, int keys) {
+  follow_earlier_kernels();
   constexpr int kBatch = 8;  // Loads in flight.
   const i64 row = i64{blockIdx.x} * WARPS + threadIdx.x / 32;
   if (row >= i64{batch} * rows) return;

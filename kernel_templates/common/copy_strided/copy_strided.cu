@@ -5,9 +5,9 @@
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    copy_strided(T* __restrict__ out, const SOURCE* __restrict__ source, i64 stride0, i64 stride1, i64 stride2,
-                 i64 stride3, i64 stride4, u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4,
-                 i64 pieces) {
+    copy_strided(T* out, const SOURCE* source, i64 stride0, i64 stride1, i64 stride2, i64 stride3, i64 stride4,
+                 u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4, i64 pieces) {
+  follow_earlier_kernels();
   constexpr int kSize = Piece<T>::kSize;
   for (i64 piece = i64{blockIdx.x} * THREADS + threadIdx.x; piece < pieces; piece += i64{gridDim.x} * THREADS) {
     u64 rest = piece;

@@ -14,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
               const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
               i64 dropout_channel_stride, T* grad_gate, i64 grad_gate_stride, T* grad_value, T* gated, u32 rows,
               u32 length, u32 padded_length) {
+  follow_earlier_kernels();
   constexpr int kAcross = C / Values::kSize;
   const u64 piece = u64{blockIdx.x} * THREADS + threadIdx.x;
   if (piece / kAcross >= rows) return;

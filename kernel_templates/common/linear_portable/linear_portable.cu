@@ -11,6 +11,7 @@ static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(K) == SHARED_BYTES
 extern "C" __global__ void __launch_bounds__(THREADS)
     linear_portable(T* y, long long y_stride, const T* x, const T* weights, const float* biases, const T* residual,
                     int rows) {
+  warpkiln::follow_earlier_kernels();
   Loop::run({rows, N, K}, {{{x, K}}, {{weights, K, N * K}}, {y, y_stride}}, warpkiln::NoPrologue(),
             LinearEpilogue{biases, residual});
 }

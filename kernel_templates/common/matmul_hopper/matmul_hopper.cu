@@ -10,6 +10,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     matmul_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
                   const __grid_constant__ TensorMap out_map, OUT_T* out, long long /*a_stride*/, long long /*b_stride*/,
                   long long out_stride, int rows, int columns, int depth, int batch, int slice) {
+  warpkiln::follow_earlier_kernels();
   Loop::run({rows, columns, depth, batch, slice}, {{&a}, {&b}, &out_map, {out, out_stride, rows * out_stride}},
             warpkiln::NoPrologue(), warpkiln::NoEpilogue());
 }

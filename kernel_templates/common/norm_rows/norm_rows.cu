@@ -10,6 +10,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
               i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, i64 x_channel_stride, const PARAM_T* weight,
               const PARAM_T* bias, float* mean, float* rstd, float eps, u32 rows, u32 outer, u32 inner,
               u32 padded_outer, u32 padded_inner) {
+  follow_earlier_kernels();
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
   const Slab::Vector biases{weights.address + weights.kBytes};

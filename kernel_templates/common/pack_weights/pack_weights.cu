@@ -1,4 +1,4 @@
-// Readies up to four weight matrices, of any strides, for the matrix cores in one launch: converts them to T, rounds or
+// Readies up to six weight matrices, of any strides, for the matrix cores in one launch: converts them to T, rounds or
 // splits them for TF32, pads them with zeros and reorders them. Their biases become fp32, in the same order.
 //
 // The first may have a norm's weights folded in, w' = w gamma and b' = b + w beta. Its rows then come in layers of
@@ -12,6 +12,15 @@ inline constexpr int kDepthInLaneOrder = 1;
 inline constexpr int kOutputInLaneOrder = 2;
 inline constexpr int kPaired = 4;  // Each group of rows is followed by room for a group of another matrix.
 inline constexpr int kRounded = 8;
+inline constexpr int kSplit = 16;  // What rounding loses goes into a second matrix.
+
+/// Two numbers in one argument, since a launch has only so many.
+struct Extent {
+  int rows;
+  int columns;
+
+  WARPKILN_INLINE Extent(u64 both) : rows(both >> 32), columns(u32(both)) {}
+};
 
 struct Job {
   const SOURCE* source;
@@ -20,62 +29,72 @@ struct Job {
   const SOURCE* bias;
   T* packed;
   float* packed_bias;
-  int pitch;
-  int low_offset;  // If not zero, what rounding loses is written this far on.
-  int rows;
-  int columns;
-  int padded_rows;
-  int padded_columns;
+  Extent size;
+  Extent padded;
+  Extent whole;  // Of the packed matrix that this is a part of.
   int form;
 };
 
-#define WARPKILN_JOB_PARAMETERS(n)                                                                             \
-  const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n,       \
-      float *packed_bias##n, int pitch##n, int low_offset##n, int rows##n, int columns##n, int padded_rows##n, \
-      int padded_columns##n, int form##n
-#define WARPKILN_JOB(n)                                                                                               \
-  Job {                                                                                                               \
-    source##n, row_stride##n, column_stride##n, bias##n, packed##n, packed_bias##n, pitch##n, low_offset##n, rows##n, \
-        columns##n, padded_rows##n, padded_columns##n, form##n                                                        \
+#define WARPKILN_JOB_PARAMETERS(n)                                                                       \
+  const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n, \
+      float *packed_bias##n, u64 size##n, u64 padded##n, u64 whole##n, int form##n
+#define WARPKILN_JOB(n)                                                                                           \
+  Job {                                                                                                           \
+    source##n, row_stride##n, column_stride##n, bias##n, packed##n, packed_bias##n, size##n, padded##n, whole##n, \
+        form##n                                                                                                   \
   }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     pack_weights(WARPKILN_JOB_PARAMETERS(0), WARPKILN_JOB_PARAMETERS(1), WARPKILN_JOB_PARAMETERS(2),
-                 WARPKILN_JOB_PARAMETERS(3), const SOURCE* gamma, const SOURCE* beta, int layer_rows,
-                 i64 layer_stride) {
-  constexpr int kBatch = 8;  // Loads in flight.
+                 WARPKILN_JOB_PARAMETERS(3), WARPKILN_JOB_PARAMETERS(4), WARPKILN_JOB_PARAMETERS(5),
+                 const SOURCE* gamma, const SOURCE* beta, int layer_rows, i64 layer_stride) {
+  follow_earlier_kernels();
+  constexpr int kBatch = 12;  // Loads in flight.
   const Job job = blockIdx.y == 0   ? WARPKILN_JOB(0)
                   : blockIdx.y == 1 ? WARPKILN_JOB(1)
                   : blockIdx.y == 2 ? WARPKILN_JOB(2)
-                                    : WARPKILN_JOB(3);
+                  : blockIdx.y == 3 ? WARPKILN_JOB(3)
+                  : blockIdx.y == 4 ? WARPKILN_JOB(4)
+                                    : WARPKILN_JOB(5);
   const int position = blockIdx.x * WARPS + threadIdx.x / 32;
-  if (position >= job.padded_rows) return;
+  if (position >= job.padded.rows) return;
   const int row = job.form & kOutputInLaneOrder ? column_at_output<T>(position) : position;
   const int packed_row = position + (job.form & kPaired ? position / kGroupColumns<T> * kGroupColumns<T> : 0);
   const bool folds = blockIdx.y == 0 && layer_rows > 0;
-  const int layer = folds ? row / layer_rows : 0;
-  const SOURCE* source = job.source + layer * layer_stride + (row - layer * layer_rows) * job.row_stride;
+  const int source_row = min(row, job.size.rows - 1);
+  const int layer = folds ? source_row / layer_rows : 0;
+  const SOURCE* source = job.source + layer * layer_stride + (source_row - layer * layer_rows) * job.row_stride;
 
-  float shift = lane_id() == 0 && job.bias != nullptr && row < job.rows ? float(job.bias[row]) : 0.0F;
-  for (int first = lane_id(); first < job.padded_columns; first += 32 * kBatch) {
-    float weights[kBatch] = {};
+  float shift = lane_id() == 0 && job.bias != nullptr && row < job.size.rows ? float(job.bias[row]) : 0.0F;
+  for (int first = lane_id(); first < job.padded.columns; first += 32 * kBatch) {
+    const auto column_of = [&](int index) {
+      return job.form & kDepthInLaneOrder ? column_at_depth<T>(first + 32 * index) : first + 32 * index;
+    };
+    // Reads past the edge are clamped, not skipped, so that none waits for another.
+    const auto read = [&](const SOURCE* from, i64 stride, int index) {
+      return float(from[min(column_of(index), job.size.columns - 1) * stride]);
+    };
+    float weights[kBatch];
+    float scales[kBatch];
+    float shifts[kBatch];
 #pragma unroll
     for (int index = 0; index < kBatch; ++index) {
-      const int k = first + 32 * index;
-      const int column = job.form & kDepthInLaneOrder ? column_at_depth<T>(k) : k;
-      const bool exists = row < job.rows && column < job.columns;
-      const auto read = [&](bool wanted, const SOURCE* from, i64 offset, SOURCE otherwise) {
-        return float(exists && wanted ? from[offset] : otherwise);
-      };
-      const float weight = read(true, source, column * job.column_stride, 0.0F);
-      shift += folds ? weight * read(beta != nullptr, beta, layer * job.columns + column, 0.0F) : 0.0F;
-      weights[index] = weight * read(folds && gamma != nullptr, gamma, layer * job.columns + column, 1.0F);
+      weights[index] = read(source, job.column_stride, index);
+      scales[index] = folds && gamma != nullptr ? read(gamma + layer * job.size.columns, 1, index) : 1.0F;
+      shifts[index] = folds && beta != nullptr ? read(beta + layer * job.size.columns, 1, index) : 0.0F;
     }
 #pragma unroll
-    for (int index = 0; index < kBatch && first + 32 * index < job.padded_columns; ++index) {
-      T* target = job.packed + packed_row * job.pitch + first + 32 * index;
+    for (int index = 0; index < kBatch; ++index) {
+      const bool exists = row < job.size.rows && column_of(index) < job.size.columns;
+      shift += exists && folds ? weights[index] * shifts[index] : 0.0F;
+      weights[index] = exists ? weights[index] * scales[index] : 0.0F;
+    }
+#pragma unroll
+    for (int index = 0; index < kBatch && first + 32 * index < job.padded.columns; ++index) {
+      T* target = job.packed + packed_row * job.whole.columns + first + 32 * index;
       *target = sizeof(T) == 4 && job.form & kRounded ? round_to_tf32(weights[index]) : weights[index];
-      if (sizeof(T) == 4 && job.low_offset != 0) target[job.low_offset] = tf32_remainder(weights[index]);
+      if (sizeof(T) == 4 && job.form & kSplit)
+        target[job.whole.rows * job.whole.columns] = tf32_remainder(weights[index]);
     }
   }
   shift = sum_over_lanes<32>(shift);

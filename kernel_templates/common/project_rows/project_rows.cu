@@ -9,6 +9,7 @@ using Weights = Tile<T, COLUMNS, PADDED_K>;
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     project_rows(T* y, i64 y_stride, const T* x, const T* weights, const float* biases, const T* residual,
                  const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, int rows) {
+  follow_earlier_kernels();
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const Weights panel{shared_base()};
   const u32 panel_biases = panel[PANEL / COLUMNS].address;

@@ -4,8 +4,8 @@
 #include "device/numeric.cuh"
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-    sum_rows(OUT_T* __restrict__ out, const T* __restrict__ source, long long stride, long long rows, long long columns,
-             long long slice) {
+    sum_rows(OUT_T* out, const T* source, long long stride, long long rows, long long columns, long long slice) {
+  warpkiln::follow_earlier_kernels();
   struct alignas(WIDTH * sizeof(T)) Run {
     T elements[WIDTH];
   };

@@ -5,10 +5,10 @@
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    unfold_norm(T* __restrict__ grad_w, T* __restrict__ grad_b, T* __restrict__ grad_gamma, T* __restrict__ grad_beta,
-                const float* __restrict__ grad_folded_w, const float* __restrict__ grad_folded_b,
-                const T* __restrict__ w, i64 layer_stride, i64 row_stride, i64 column_stride,
-                const T* __restrict__ gamma, const T* __restrict__ beta, int layer_rows, int columns) {
+    unfold_norm(T* grad_w, T* grad_b, T* grad_gamma, T* grad_beta, const float* grad_folded_w,
+                const float* grad_folded_b, const T* w, i64 layer_stride, i64 row_stride, i64 column_stride,
+                const T* gamma, const T* beta, int layer_rows, int columns) {
+  follow_earlier_kernels();
   const int layer = blockIdx.y;
   const int column = blockIdx.x * THREADS + threadIdx.x;
   if (column >= columns) return;

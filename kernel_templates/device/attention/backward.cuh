@@ -24,10 +24,6 @@ struct AttentionGradients {
   Heads<T> second;  // grad_v
 };
 
-WARPKILN_INLINE float probability(float logit, QueryStatistics query) {
-  return fast_exp2(logit - query.maximum - query.log_sum);
-}
-
 /// Turns q k^T into grad_t, for a warp that owns queries.
 template <class S>
 WARPKILN_INLINE void to_logit_gradients(typename S::Logits& sums, const typename S::Logits& grad_weights,
@@ -37,7 +33,7 @@ WARPKILN_INLINE void to_logit_gradients(typename S::Logits& sums, const typename
 #pragma unroll
   for (int index = 0; index < S::kTile / 2; ++index) {
     const QueryStatistics& query = queries[half_of_sum(index)];
-    sums[index] = probability(sums[index], query) * (grad_weights[index] - query.delta);
+    sums[index] = fast_exp2(sums[index] - query.maximum) * fmaf(grad_weights[index], query.share, -query.shared_delta);
   }
   mask.overwrite(sums, 0, 0);
 }
@@ -61,15 +57,16 @@ struct QueriesPass {
     Loop loop(inputs, inputs.k, inputs.v);
     for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
       const auto item = loop.item(number);
-      const auto next = loop.item(number + gridDim.x);
       Row rows[ROWS];
+      typename S::Tokens o[ROWS];
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) {
-        open(rows[row], loop.tokens(item, row), inputs, gradients);
-        loop.tokens(next, row).prefetch(inputs.q);
-        loop.tokens(next, row).prefetch(gradients.o);
-        loop.tokens(next, row).prefetch(gradients.grad_o);
-      }
+      for (int row = 0; row < ROWS; ++row) request(rows[row], o[row], loop.tokens(item, row), inputs, gradients);
+      const auto next = loop.item_again(number + gridDim.x);
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row) prefetch(loop.tokens(next, row), inputs, gradients);
+#pragma unroll
+      for (int row = 0; row < ROWS; ++row)
+        open(rows[row], o[row], loop.tokens(item, row), inputs.size, gradients.statistics);
 
 #pragma unroll 1
       for (int key = 0; key < inputs.size.keys; key += S::kTile) {
@@ -86,7 +83,7 @@ struct QueriesPass {
           Product::start(sums, rows[row].q, stage.first(row), false);
           Product::start(grad_weights, rows[row].grad_o, stage.second(row), false);
           Product::finish(sums, grad_weights);
-          read_bias<false>(bias, stage.bias(), loop.warp_token);
+          read_bias<S, false>(bias, stage.bias(), loop.warp_token);
           to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, masks[row], rows[row].queries);
           typename S::Weights grad_logits;
           Product::chain(grad_logits, sums);
@@ -108,17 +105,32 @@ struct QueriesPass {
   }
 
  private:
-  static WARPKILN_INLINE void open(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs,
-                                   const AttentionGradients<S>& gradients) {
-    typename S::Tokens o;
+  /// Starts all of a row's loads. For now `share` holds the log of the sum.
+  static WARPKILN_INLINE void request(Row& row, typename S::Tokens& o, const OwnTokens<S>& own,
+                                      const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     own.load(row.q, inputs.q);
     own.load(row.grad_o, gradients.grad_o);
     own.load(o, gradients.o);
     row.mask = inputs.masks.of(own.index, inputs.size);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const i64 query = own.index.first_query(inputs.size) + own.upper + 8 * half;
-      const float2 saved = own.exists(half) ? gradients.saved[query] : float2{};
+      const float2 saved = own.exists(half) ? gradients.saved[own.query(inputs.size, half)] : float2{};
+      row.queries[half] = {saved.x, saved.y};
+    }
+  }
+
+  static WARPKILN_INLINE void prefetch(const OwnTokens<S>& own, const typename S::Inputs& inputs,
+                                       const AttentionGradients<S>& gradients) {
+    own.prefetch(inputs.q);
+    own.prefetch(gradients.o);
+    own.prefetch(gradients.grad_o);
+    if (own.exists(lane_id() % 2)) prefetch_to_l2(gradients.saved + own.query(inputs.size, lane_id() % 2));
+  }
+
+  static WARPKILN_INLINE void open(Row& row, const typename S::Tokens& o, const OwnTokens<S>& own, AttentionSize size,
+                                   QueryStatistics* statistics) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
       float delta = 0;
 #pragma unroll
       for (int side = 0; side < sizeof(o) / 8; ++side) {
@@ -129,8 +141,10 @@ struct QueriesPass {
         for (int index = 0; index < Piece<T>::kPerWord; ++index)
           delta += element(o, index) * element(row.grad_o, index);
       }
-      row.queries[half] = {saved.x, saved.y, quad_sum(delta)};
-      if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[query] = row.queries[half];
+      delta = quad_sum(delta);
+      const float share = fast_exp2(-row.queries[half].share);
+      row.queries[half] = {row.queries[half].maximum, share, delta, share * delta};
+      if (own.exists(half) && lane_id() % 4 == 0) statistics[own.query(size, half)] = row.queries[half];
     }
     own.ready(row.q);
     own.ready(row.grad_o);
@@ -207,7 +221,7 @@ struct KeysPass {
     Product::start(sums, row.k, stage.first(position), false);
     Product::start(grads, row.v, stage.second(position), false);
     Product::finish(sums, grads);
-    read_bias<true>(bias, stage.bias(), warp_token);
+    read_bias<S, true>(bias, stage.bias(), warp_token);
 #pragma unroll
     for (int index = 0; index < S::kTile / 2; ++index) {
       const auto words = shared_at<Piece<float>>(stage.statistics(position) + 16 * column_of_sum(index));
@@ -215,7 +229,7 @@ struct KeysPass {
       float logit = fmaf(sums[index], scale * kLog2E, bias[index]);
       if constexpr (S::kMasking == Masking::add) logit += row.term[half_of_sum(index)];
       if constexpr (S::kMasking == Masking::replace) logit = row.kept[half_of_sum(index)] ? logit : kMaskedLogit;
-      sums[index] = probability(logit, query);
+      sums[index] = fast_exp2(logit - query.maximum) * query.share;
       grads[index] = sums[index] * (grads[index] - query.delta);
     }
     typename S::Weights weights;
@@ -278,7 +292,7 @@ struct BiasPass {
     for (int index = 0; index < S::kTile / 2; ++index) {
       const int query = min(upper + 8 * half_of_sum(index), size.queries - 1);
       const int key = min(first_key + column_of_sum(index), size.keys - 1);
-      bias[index] = begin < end ? kLog2E * inputs.bias.at({batch, 0, head}, query)[key] : 0.0F;
+      bias[index] = begin < end ? S::in_base_2(inputs.bias.at({batch, 0, head}, query)[key]) : 0.0F;
     }
 
     typename S::Logits total = {};

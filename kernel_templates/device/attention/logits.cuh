@@ -6,7 +6,7 @@
 namespace warpkiln {
 
 /// The bias of the warp's tokens, from `row` of a [query, key] tile on, in base 2. With `TRANSPOSED` they are keys.
-template <bool TRANSPOSED, class BiasTile, int COUNT>
+template <class S, bool TRANSPOSED, class BiasTile, int COUNT>
 WARPKILN_INLINE void read_bias(float (&bias)[COUNT], BiasTile tile, int row) {
   using T = typename BiasTile::Element;
 #pragma unroll
@@ -25,8 +25,8 @@ WARPKILN_INLINE void read_bias(float (&bias)[COUNT], BiasTile tile, int row) {
       } else {
         pair = shared_at<float2>(tile.at(own, other));
       }
-      bias[index] = kLog2E * pair.x;
-      bias[index + 1] = kLog2E * pair.y;
+      bias[index] = S::in_base_2(pair.x);
+      bias[index + 1] = S::in_base_2(pair.y);
     }
   }
 }

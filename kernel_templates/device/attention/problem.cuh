@@ -23,11 +23,6 @@ struct HeadIndex {
   int batch;
   int row;
   int head;
-
-  /// Its first element in a contiguous [batch, row, head, query].
-  WARPKILN_INLINE i64 first_query(AttentionSize size) const {
-    return ((i64{batch} * size.rows + row) * size.heads + head) * size.queries;
-  }
 };
 
 /// [batch, row, head, token, channel], with each token's channels contiguous and aligned.
@@ -84,8 +79,8 @@ struct KeyMasks {
 };
 
 /// The types and sizes of one kernel. A warp owns 16 tokens, and meets the other side's `TILE` at a time.
-template <class T, class BIAS_T, Precision PRECISION, bool WGMMA, Masking MASKING, int WIDTH, int PADDED, int TILE,
-          int WARPGROUPS>
+template <class T, class BIAS_T, bool BIAS_IN_BASE_2, Precision PRECISION, bool WGMMA, Masking MASKING, int WIDTH,
+          int PADDED, int TILE, int WARPGROUPS>
 struct AttentionShape {
   using Element = T;
   using Bias = BIAS_T;
@@ -104,6 +99,8 @@ struct AttentionShape {
   using Channels = Sums<PADDED>;
   using Logits = Sums<TILE>;
   using Weights = Fragment[TILE / Product::kStepDepth];
+
+  static WARPKILN_INLINE float in_base_2(float bias) { return BIAS_IN_BASE_2 ? bias : kLog2E * bias; }
 
   struct Inputs {
     Heads<const T> q;

@@ -13,9 +13,9 @@ namespace warpkiln {
 /// What the backward pass knows of a query.
 struct alignas(16) QueryStatistics {
   float maximum;
-  float log_sum;  // Apart from the maximum, which may be large enough to swallow it.
-  float delta;    // grad_o . o
-  float unused;
+  float share;  // One over the sum. It is kept apart from the maximum, which may be large enough to swallow its log.
+  float delta;  // grad_o . o
+  float shared_delta;  // Their product.
 };
 
 /// A place in one head's [token, channel], or the size of that.
@@ -158,7 +158,7 @@ class Sweep {
     });
   }
 
-  WARPKILN_INLINE Stage acquire() const { return {ring_.acquire()}; }
+  WARPKILN_INLINE Stage acquire() { return {ring_.acquire()}; }
   WARPKILN_INLINE void release() { ring_.release(); }
 
  private:

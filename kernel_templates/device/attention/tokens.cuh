@@ -16,6 +16,11 @@ struct OwnTokens {
 
   WARPKILN_INLINE bool exists(int half) const { return upper + 8 * half < count; }
 
+  /// Its place in a contiguous [batch, row, head, query].
+  WARPKILN_INLINE i64 query(AttentionSize size, int half) const {
+    return ((i64{index.batch} * size.rows + index.row) * size.heads + index.head) * size.queries + upper + 8 * half;
+  }
+
   template <class Element>
   WARPKILN_INLINE Element* address(const Heads<Element>& heads, int half) const {
     return heads.at(index, upper + 8 * half);

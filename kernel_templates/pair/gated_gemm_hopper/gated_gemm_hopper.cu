@@ -16,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                       const MASK_T* mask, long long /*x1_stride*/, long long /*x2_stride*/, long long /*w1_stride*/,
                       long long /*w2_stride*/, long long y_stride, long long mask_stride, const T* grad_y,
                       long long grad_row_stride, long long grad_column_stride, float* mask_terms, int M) {
+  warpkiln::follow_earlier_kernels();
   warpkiln::HopperOperands<GatedGemm> operands{{&x1}, {&w1, &w2}, &y_map, {y, y_stride, N}};
   if (TWO_INPUTS) operands.a[GatedGemm::kInputs - 1] = &x2;
   const GateEpilogue epilogue{b1, b2, mask, mask_stride, grad_y, grad_row_stride, grad_column_stride, mask_terms, M};

@@ -15,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                         const MASK_T* mask, long long x1_stride, long long x2_stride, long long w1_stride,
                         long long w2_stride, long long y_stride, long long mask_stride, const T* grad_y,
                         long long grad_row_stride, long long grad_column_stride, float* mask_terms, int M) {
+  warpkiln::follow_earlier_kernels();
   warpkiln::PortableOperands<GatedGemm> operands{
       {{x1, x1_stride}}, {{w1, w1_stride, N * w1_stride}, {w2, w2_stride, N * w2_stride}}, {y, y_stride, N}};
   if (TWO_INPUTS) operands.a[GatedGemm::kInputs - 1] = {x2, x2_stride};

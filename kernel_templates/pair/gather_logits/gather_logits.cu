@@ -7,11 +7,12 @@
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    gather_logits(T* __restrict__ out, i64 out_batch_stride, i64 out_outer_stride, i64 out_inner_stride,
-                  i64 out_column_stride, const SOURCE_T* __restrict__ source, i64 part_stride, i64 layer_stride,
-                  i64 head_stride, i64 batch_stride, i64 outer_stride, i64 inner_stride, const T* __restrict__ extra,
-                  i64 extra_layer_stride, i64 extra_head_stride, i64 extra_batch_stride, i64 extra_outer_stride,
-                  i64 extra_inner_stride, int parts, int heads, int columns, u32 rows, u32 outer, u32 inner) {
+    gather_logits(T* out, i64 out_batch_stride, i64 out_outer_stride, i64 out_inner_stride, i64 out_column_stride,
+                  const SOURCE_T* source, i64 part_stride, i64 layer_stride, i64 head_stride, i64 batch_stride,
+                  i64 outer_stride, i64 inner_stride, const T* extra, i64 extra_layer_stride, i64 extra_head_stride,
+                  i64 extra_batch_stride, i64 extra_outer_stride, i64 extra_inner_stride, int parts, int heads,
+                  int columns, u32 rows, u32 outer, u32 inner) {
+  follow_earlier_kernels();
   constexpr int kSize = Piece<T>::kSize;
   const GridPlace place = RowGrid{rows, outer, inner, outer, inner}.at(blockIdx.x * THREADS + threadIdx.x);
   if (!place.exists) return;

@@ -12,6 +12,7 @@ inline constexpr int kTurnedPitch = 4 * (kWarpgroupRows + 4);  // Bytes. The pad
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     pair_logits(WARPKILN_LOGIT_PARAMETERS, const T* z, i64 z_batch_stride, i64 z_outer_stride, i64 z_inner_stride,
                 const T* weights, const float* biases, float eps, u32 rows, u32 outer, u32 inner) {
+  follow_earlier_kernels();
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const LogitWriter writer = WARPKILN_LOGIT_WRITER;
   const RowGrid grid{rows, outer, inner, outer, inner};

@@ -3,13 +3,16 @@
 // tiles can be read both ways round.
 #include "pair/transition.cuh"
 
+using Weights = WeightStream<1>;
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     transition_rows_backward(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* u,
                              T* h, T* grads, T* grad_u, const T* x, const T* grad_y, const T* up, const T* down,
                              const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows) {
+  follow_earlier_kernels();
   const u32 warp_row = 16 * warp_id();
-  if constexpr (AFFINE) Rows::fill_table<THREADS>(WeightStream::table(), norm_weight, norm_bias);
-  WeightStream weights({up, up_map}, {down, down_map}, rows);
+  if constexpr (AFFINE) Rows::fill_table<THREADS>(Weights::table(), norm_weight, norm_bias);
+  Weights weights({up, up_map}, {down, down_map}, rows);
 
   for (u32 row = blockIdx.x * kBlockRows; row < rows; row += gridDim.x * kBlockRows) {
     const auto own = LaneRowNumbers::from(row + warp_row, rows);
@@ -20,14 +23,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     incoming.load(grad_y, own);
     prefetch_rows<C>(x, next);
     prefetch_rows<C>(grad_y, next);
-    band.normalise<NormKind::layer, AFFINE>(WeightStream::table(), eps);
+    band.normalise<NormKind::layer, AFFINE>(Weights::table(), eps);
     band.store(u, own);
 
     Sums<PADDED_C> results = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      weights.load_ahead();
-      const WeightStream::Chunk tiles = weights.acquire();
+      const Chunk tiles = weights.acquire();
       Sums<2 * CHUNK> sums;
       Sums<CHUNK> grad_hidden;
       Product::start(sums, band.steps, tiles.up, false);

@@ -15,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
                    const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
                    i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+  follow_earlier_kernels();
   const PanelWalk<2 * PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const Weights panel{shared_base()};

@@ -18,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                     const PARAM_T* x_norm_bias, const PARAM_T* t_norm_weight, const PARAM_T* t_norm_bias,
                     const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
                     i64 dropout_channel_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+  follow_earlier_kernels();
   const PanelWalk<PADDED_C, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const GateWeights gate_panel{shared_base()};

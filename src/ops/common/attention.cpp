@@ -9,6 +9,8 @@ namespace {
 using Bindings = PlanBuilder::Bindings;
 using Phase = PlanBuilder::Phase;
 
+constexpr const char* kOwnStatistics = "saved_statistics";
+
 void bind_heads(Bindings& bindings, const std::string& name, const Strided& heads) {
   bindings[name] = bindings[name + "_map"] = heads.address;
   bind_strides(bindings, name, {"batch", "row", "head", "token"}, heads.strides);
@@ -20,6 +22,7 @@ Params common_statics(const PlanBuilder& builder, const Attention& job) {
           {"PRECISION", product_precision(statics)},
           {"WGMMA", uses_hopper(builder) && element_bytes(builder) == 2},
           {"BIAS_T", job.bias_dtype},
+          {"BIAS_IN_BASE_2", job.bias_in_base_2},
           {"D", statics.at("D")},
           {"MASKING", job.masking}};
 }
@@ -70,13 +73,15 @@ void Attention::mask_with(PlanBuilder& builder, const Strided& keep, bool additi
 }
 
 std::string Attention::reserve_statistics(PlanBuilder& builder) const {
-  builder.buffer("saved_statistics", query_count(*this) + " * 8", Phase::run);
-  return "saved_statistics";
+  builder.buffer(kOwnStatistics, query_count(*this) + " * 8", Phase::run);
+  return kOwnStatistics;
 }
 
 void Attention::forward(PlanBuilder& builder, const Outputs& outputs) const {
   Params statics = common_statics(builder, *this);
   statics["GATED"] = outputs.gate.address != kNull;
+  statics["EXACT_MAXIMUM"] =
+      outputs.maximum != kNull || (outputs.statistics != kNull && outputs.statistics != kOwnStatistics);
   Bindings bindings = common_bindings(builder, *this);
   bind_heads(bindings, "o", outputs.o);
   bind_heads(bindings, "gate", outputs.gate);

@@ -19,6 +19,7 @@ struct Attention {
   Strided v{};
   Strided bias{};  // Batch, head and query.
   DType bias_dtype = bf16;
+  bool bias_in_base_2 = false;
   std::string masking = "none";
   Strided mask{};
 

@@ -8,8 +8,9 @@
 namespace warpkiln::detail {
 namespace {
 
-constexpr std::size_t kJobsInLaunch = 4;
+constexpr std::size_t kJobsInLaunch = 6;
 
+std::int64_t extent(std::int64_t rows, std::int64_t columns) { return rows << 32 | columns; }
 std::string weights_at(std::int64_t element) { return advanced("packed_weights", std::to_string(element)); }
 std::string biases_at(std::int64_t element) { return fmt::format("(packed_biases + {})", 4 * element); }
 
@@ -71,10 +72,9 @@ PackedWeights WeightPacker::add(const std::vector<std::pair<Weight, Place>>& par
   for (const auto& [source, place] : parts) {
     // The bits are those of the template pack_weights.
     const int form = (packing.depth_in_lane_order ? 1 : 0) | (packing.output_in_lane_order ? 2 : 0) |
-                     (place.paired ? 4 : 0) | (rounded ? 8 : 0);
+                     (place.paired ? 4 : 0) | (rounded ? 8 : 0) | (split ? 16 : 0);
     jobs_.push_back({source, elements_ + place.row * columns + place.column,
-                     place.column == 0 ? biases_ + place.row : -1, columns, split ? rows * columns : 0, place.rows,
-                     place.columns, form});
+                     place.column == 0 ? biases_ + place.row : -1, rows, columns, place.rows, place.columns, form});
     packed.biased = packed.biased || source.bias != kNull || source.folded.bias != kNull;
   }
   elements_ += round_up((split ? 2 : 1) * rows * columns, 128);
@@ -96,11 +96,13 @@ void WeightPacker::launch() {
 
 void WeightPacker::launch_jobs(std::span<const Job> jobs) {
   const Weight& first = jobs.front().source;
-  PlanBuilder::Bindings bindings{{"jobs", std::to_string(jobs.size())},
-                                 {"gamma", first.folded.weight},
-                                 {"beta", first.folded.bias},
-                                 {"layer_rows", std::to_string(first.layer_rows)},
-                                 {"layer_stride", first.layer_stride}};
+  PlanBuilder::Bindings bindings{
+      {"jobs", std::to_string(jobs.size())},
+      {"most_rows", std::to_string(std::ranges::max(jobs, {}, &Job::padded_rows).padded_rows)},
+      {"gamma", first.folded.weight},
+      {"beta", first.folded.bias},
+      {"layer_rows", std::to_string(first.layer_rows)},
+      {"layer_stride", first.layer_stride}};
   for (std::size_t index = 0; index < kJobsInLaunch; ++index) {
     const Job& job = jobs[std::min(index, jobs.size() - 1)];
     const auto bind = [&](const char* name, const auto& value) {
@@ -112,12 +114,9 @@ void WeightPacker::launch_jobs(std::span<const Job> jobs) {
     bind("bias", job.source.bias);
     bind("packed", weights_at(job.first));
     bind("packed_bias", job.first_bias < 0 ? kNull : biases_at(job.first_bias));
-    bind("pitch", job.pitch);
-    bind("low_offset", job.low_offset);
-    bind("rows", job.source.rows);
-    bind("columns", job.source.columns);
-    bind("padded_rows", job.padded_rows);
-    bind("padded_columns", job.padded_columns);
+    bind("size", extent(job.source.rows, job.source.columns));
+    bind("padded", extent(job.padded_rows, job.padded_columns));
+    bind("whole", extent(job.whole_rows, job.whole_columns));
     bind("form", job.form);
   }
   const Params& statics = builder_.statics();

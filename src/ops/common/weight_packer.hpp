@@ -68,8 +68,8 @@ class WeightPacker {
     Weight source;
     std::int64_t first;  // Of the packed elements.
     std::int64_t first_bias;
-    std::int64_t pitch;
-    std::int64_t low_offset;
+    std::int64_t whole_rows;
+    std::int64_t whole_columns;
     std::int64_t padded_rows;
     std::int64_t padded_columns;
     int form;

@@ -42,6 +42,7 @@ class AttentionPairBias {
     attention.bias_dtype = dtype_of(builder.statics(), "dtype");
     attention.mask_with(builder, sample_mask(builder, kSamples), true);
     if (!flag_of(builder.statics(), "projected")) {
+      attention.bias_in_base_2 = true;
       bias_.emplace(packer_, Weight::of(builder, "w_z", "b_z"), norm(true, "z_norm_"));
     }
   }

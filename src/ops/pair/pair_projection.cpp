@@ -22,6 +22,7 @@ void launch_writer(PlanBuilder& builder, const std::string& kernel, Params stati
   statics.insert({{"T", op.at("dtype")},
                   {"N", layers * integer_of(op, "H")},
                   {"HEADS", op.at("H")},
+                  {"BASE_2", outputs.base_2},
                   {"MASKED", masked},
                   {"MASK_T", op.at(masked ? "mask_dtype" : "dtype")}});
   bindings.insert({{"y", outputs.y.address},
@@ -133,7 +134,7 @@ Strided PairProjection::run_for_attention(PlanBuilder& builder, const RowGrid& g
                                           const Strided& projection, const std::string& spare) const {
   const Strings shape{grid.batch, "H", grid.outer, fmt::format("round_up({}, 16)", grid.inner)};
   Strided bias = contiguous(scratch(builder, "attention_bias", join(shape, " * ")), shape);
-  run(builder, grid, z, {as_logits(bias), projection}, spare);
+  run(builder, grid, z, {.y = as_logits(bias), .projection = projection, .base_2 = true}, spare);
   return bias;
 }
 

@@ -22,6 +22,7 @@ struct LogitOutputs {
   Strided projection{};
   Strided mask{};  // Batch, sample and key.
   std::string samples = "1";
+  bool base_2 = false;  // Of y, which then has no mask.
 };
 
 /// Writes `outputs` from a projection with the strides (batch, u, v, column).
@@ -51,7 +52,7 @@ class PairProjection {
   /// `z` has aligned rows; with no norm and wide rows, it is contiguous. `spare` is as large as `z`, or null.
   void run(PlanBuilder& builder, const RowGrid& grid, const RowView& z, const LogitOutputs& outputs,
            std::string spare = kNull) const;
-  /// Into a new buffer, which is returned as the attention core takes its bias.
+  /// Into a new buffer, which is returned as the attention core takes a bias in base 2.
   Strided run_for_attention(PlanBuilder& builder, const RowGrid& grid, const RowView& z, const Strided& projection,
                             const std::string& spare) const;
 

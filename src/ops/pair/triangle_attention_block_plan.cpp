@@ -36,6 +36,7 @@ class AttentionBlock {
     };
     module_.attention = {.batch = "B", .rows = "L", .queries = "L", .keys = "L"};
     module_.attention.bias_dtype = dtype_of(builder.statics(), "dtype");
+    module_.attention.bias_in_base_2 = true;
     Strided mask = view_of(builder, "mask");
     orient(mask.strides);
     module_.attention.mask_with(builder, mask, false);
