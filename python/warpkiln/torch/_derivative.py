@@ -14,12 +14,22 @@ class Derivative:
         self._signature = signature
         self._functions = functions
         self._inputs = [spec.name for spec in signature.inputs]
-        self._offered = [spec.name for spec in signature_of(signature.backward).outputs] if signature.backward else []
+        self._attributes = {each.name for each in signature.attributes}
+        self._saved = [spec.name for spec in signature.outputs if spec.saved]
+        # The keywords that make the op return all that its backward can use.
+        self.saved_requests = {spec.name: True for spec in signature.outputs if spec.saved and spec.optional}
+        backward = signature_of(signature.backward) if signature.backward else None
+        self._offered = [spec.name for spec in backward.outputs] if backward else []
+        self._required = {spec.name for spec in backward.inputs if not spec.optional} if backward else set()
 
-    @staticmethod
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Any, keyword_only_inputs: Any = None) -> None:
-        ctx.save_for_backward(*inputs)
-        ctx.keywords = keyword_only_inputs or {}
+    def asked_for(self, results: Sequence[Any], keywords: Mapping[str, Any], asked: Mapping[str, Any]) -> list[Any]:
+        """Of the `results` of a call with `keywords`, those that one with `asked` returns."""
+        specs = self._signature.requested(keywords)
+        return [each for spec, each in zip(specs, results, strict=True) if not spec.optional or asked.get(spec.name)]
+
+    def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any, keyword_only_inputs: Any = None) -> None:
+        keywords = keyword_only_inputs or {}
+        self._save(ctx, inputs, output if self._signature.returns_list else [output], keywords, keywords)
 
     def backward(self, ctx: Any, gradients: Any) -> tuple[Any, ...]:
         return self._gradients(ctx, ctx.needs_input_grad, gradients if self._signature.returns_list else [gradients])
@@ -27,10 +37,14 @@ class Derivative:
     def as_function(self, run: Callable[[tuple[Any, ...], dict[str, Any]], Any]) -> Callable[..., Any]:
         """`run(tensors, keywords)` as `function(keywords, *tensors)`, which autograd records."""
 
-        def forward(ctx: Any, keywords: dict[str, Any], *tensors: Any) -> Any:
-            self.save(ctx, tensors, None, keywords)
+        def forward(ctx: Any, asked: dict[str, Any], *tensors: Any) -> Any:
+            keywords = asked | self.saved_requests
             result = run(tensors, keywords)
-            return tuple(result) if self._signature.returns_list else result
+            if not self._signature.returns_list:
+                self._save(ctx, tensors, [result], keywords, asked)
+                return result
+            self._save(ctx, tensors, result, keywords, asked)
+            return tuple(self.asked_for(result, keywords, asked) if self.saved_requests else result)
 
         def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
             return None, *self._gradients(ctx, ctx.needs_input_grad[1:], gradients)
@@ -39,6 +53,26 @@ class Derivative:
         function: Any = type(self._signature.name.title().replace("_", ""), (torch.autograd.Function,), methods)
         return function.apply
 
+    def _save(
+        self,
+        ctx: Any,
+        inputs: Sequence[Any],
+        results: Sequence[Any],
+        keywords: Mapping[str, Any],
+        asked: Mapping[str, Any],
+    ) -> None:
+        ctx.keywords = asked
+        if len(results) == 1 and not self._saved:
+            ctx.save_for_backward(*inputs)
+            return
+        outputs = list(zip(self._signature.requested(keywords), results, strict=True))
+        saved = [each for spec, each in outputs if spec.saved]
+        # Without all of them, the backward runs the forward again.
+        ctx.save_for_backward(*inputs, *(saved if len(saved) == len(self._saved) else ()))
+        ctx.mark_non_differentiable(*(each for spec, each in outputs if not spec.differentiable))
+        ctx.set_materialize_grads(False)
+        ctx.forms = {spec.name: (each.shape, each.dtype) for spec, each in outputs}
+
     def _gradients(self, ctx: Any, needs: Sequence[bool], gradients: Sequence[Any]) -> tuple[Any, ...]:
         signature = self._signature
         # The dispatcher drops trailing arguments that have their defaults, so `needs` may be the shorter.
@@ -46,10 +80,19 @@ class Derivative:
         for name, gradient_name in zip(self._inputs, wanted, strict=False):
             if gradient_name and gradient_name not in self._offered:
                 raise NotImplementedError(f"{signature.name} has no derivative for {name}; detach that tensor")
-        arguments = dict(zip(self._inputs, ctx.saved_tensors, strict=True))
-        arguments |= {each.name: ctx.keywords[each.name] for each in signature.attributes if each.name in ctx.keywords}
-        for spec, gradient in zip(signature.requested(ctx.keywords), gradients, strict=True):
-            arguments[f"grad_{spec.name}"] = gradient
+        outputs = zip(signature.requested(ctx.keywords), gradients, strict=True)
+        incoming = {spec.name: gradient for spec, gradient in outputs if spec.differentiable}
+        present = next((gradient for gradient in incoming.values() if gradient is not None), None)
+        if present is None:
+            return (None,) * len(wanted)
+
+        arguments = dict(zip(self._inputs + self._saved, ctx.saved_tensors, strict=False))
+        arguments |= {name: value for name, value in ctx.keywords.items() if name in self._attributes}
+        for name, gradient in incoming.items():
+            if gradient is None and f"grad_{name}" in self._required:
+                shape, dtype = ctx.forms[name]
+                gradient = present.new_zeros(shape, dtype=dtype)
+            arguments[f"grad_{name}"] = gradient
         requests = {name: True for name in self._offered if name in wanted}
         results = dict(zip(requests, self._functions[signature.backward](**arguments, **requests), strict=True))
         return tuple(results[name] if name else None for name in wanted)

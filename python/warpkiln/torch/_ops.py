@@ -57,6 +57,10 @@ def _cast_activations(signature: Signature, tensors: Sequence[Any]) -> list[Any]
     ]
 
 
+def _needs_gradient(arguments: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
+
+
 def _register_autocast(signature: Signature) -> None:
     op = _overload(signature.name)
 
@@ -77,12 +81,21 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
             raise ArgumentError(
                 f"{name} takes {positional} tensors by position, but was given {len(args)}; name the others"
             )
-        result = op(*args, **kwargs)
-        if out is None:
-            return result
-        if out.dtype != result.dtype or out.shape != result.shape or out.device != result.device:
-            raise ArgumentError(f"{name}: out must be {result.dtype} {list(result.shape)} on {result.device}")
-        return out.copy_(result)
+        if out is not None and not signature.has_main_output:
+            raise ArgumentError(f"{name} has no one main output, so it takes no out")
+        if not signature.returns_list:
+            results = [op(*args, **kwargs)]
+        elif derivative.saved_requests and _needs_gradient((*args, *kwargs.values())):
+            keywords = kwargs | derivative.saved_requests
+            results = derivative.asked_for(op(*args, **keywords), keywords, kwargs)
+        else:
+            results = op(*args, **kwargs)
+        if out is not None:
+            main = results[0]
+            if out.dtype != main.dtype or out.shape != main.shape or out.device != main.device:
+                raise ArgumentError(f"{name}: out must be {main.dtype} {list(main.shape)} on {main.device}")
+            results = [out.copy_(main), *results[1:]]
+        return results[0] if signature.has_main_output and len(results) == 1 else results
 
     def run_unrecorded(tensors: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         # A meta tensor, or one that the dispatcher must first resolve, cannot be read directly.
@@ -99,7 +112,9 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
         if autocasts and _hooks.is_autocast_enabled():
             tensors = _cast_activations(signature, tensors)
         result = recorded(keywords, *tensors)
-        return list(result) if signature.returns_list else result
+        if not signature.returns_list:
+            return result
+        return result[0] if signature.has_main_output and len(result) == 1 else list(result)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
@@ -126,9 +141,10 @@ def _register(signature: Signature, is_backward: bool) -> None:
     derivative = Derivative(signature, functions)
     torch.library.register_autograd(_overload(name), derivative.backward, setup_context=derivative.save, lib=_library)
     # A backward keeps the dtypes that its forward ran with.
-    if not is_backward:
+    autocasts = signature.multiplies_matrices and not is_backward
+    if autocasts:
         _register_autocast(signature)
-    functions[name] = _function_for(signature, derivative, autocasts=not is_backward)
+    functions[name] = _function_for(signature, derivative, autocasts)
 
 
 def _register_all() -> None:

@@ -19,9 +19,10 @@ class TensorSpec:
     name: str
     doc: str
     shape: tuple[str, ...]
-    dtype: str  # The name of a parameter.
+    dtype: str  # The name of a parameter, or of a dtype.
     optional: bool
     row_axis: int  # It may be given as any number of axes. Negative if there is none.
+    broadcasts: bool
 
     @property
     def is_activation(self) -> bool:
@@ -39,9 +40,16 @@ class TensorSpec:
         return given[axis if axis == self.row_axis else end - 1 : end]
 
 
+# The inputs and their axes that have a size, and its value if none of them is given.
+Factor = tuple[tuple[tuple[int, int], ...], int]
+
+
 @dataclass(frozen=True)
 class OutputSpec(TensorSpec):
-    axes: tuple[tuple[int | None, int], ...]  # An input and its axis, or None and a size.
+    differentiable: bool
+    saved: bool  # The backward takes it.
+    gradient_of: int | None
+    axes: tuple[tuple[Factor, ...], ...]
     dtype_input: int | None
     fixed_dtype: str
 
@@ -50,7 +58,10 @@ class OutputSpec(TensorSpec):
 class Attribute:
     name: str
     doc: str
-    default: bool | int | str
+    default: bool | int | float | str | None  # None is a real number that the op chooses.
+
+    def declaration(self) -> str:
+        return f"{'float?' if self.default is None else type(self.default).__name__} {self.name}={self.default!r}"
 
 
 class Signature:
@@ -64,18 +75,21 @@ class Signature:
         self.attributes = [Attribute(**fields) for fields in description["attributes"]]
         requests = [Attribute(spec.name, "Whether to return it", False) for spec in self.outputs if spec.optional]
         self.keywords = self.attributes + requests
+        # The registered op's return type is fixed. The function returns a main output that is alone as a tensor.
         self.returns_list = len(self.outputs) > 1 or bool(requests)
+        self.has_main_output = len(self.outputs) - len(requests) == 1
+        self.multiplies_matrices = any(each.name == "precision" for each in self.attributes)
 
     def schema(self) -> str:
         words = [f"Tensor? {spec.name}=None" if spec.optional else f"Tensor {spec.name}" for spec in self.inputs]
         if self.keywords:
-            words += ["*", *(f"{type(each.default).__name__} {each.name}={each.default!r}" for each in self.keywords)]
+            words += ["*", *(each.declaration() for each in self.keywords)]
         return f"{self.name}({', '.join(words)}) -> {'Tensor[]' if self.returns_list else 'Tensor'}"
 
     def python_signature(self) -> inspect.Signature:
         defaults: dict[str, object] = {spec.name: None for spec in self.inputs if spec.optional}
         defaults |= {each.name: each.default for each in self.keywords}
-        if not self.returns_list:
+        if self.has_main_output:
             defaults["out"] = None
         parameter = inspect.Parameter
         return inspect.Signature(
@@ -89,6 +103,8 @@ class Signature:
 
         attributes = [f"    {each.name}: {each.doc}" for each in self.attributes]
         returns = "Returns a list of those asked for:" if self.returns_list else "Returns:"
+        if self.returns_list and self.has_main_output:
+            returns = "Returns the first, or a list of it and the others that are asked for:"
         return "\n".join(
             [self.summary, "", "Args:", *lines(self.inputs), *attributes, "", returns, *lines(self.outputs)]
         )
@@ -99,7 +115,9 @@ class Signature:
     def fake_outputs(self, *tensors: Any, **keywords: Any) -> Any:
         """The shape function. Sizes may be symbolic."""
         given = {index: tensor for index, tensor in enumerate(tensors) if tensor is not None}
-        attributes = tuple((each.name, keywords[each.name]) for each in self.attributes if each.name in keywords)
+        attributes = tuple(
+            (each.name, keywords[each.name]) for each in self.attributes if keywords.get(each.name) is not None
+        )
         # Attributes may change the shapes of inputs and outputs alike.
         variant = signature_of(self.name, attributes)
         variant._check(given)
@@ -107,32 +125,51 @@ class Signature:
         return outputs if self.returns_list else outputs[0]
 
     def _fake_output(self, spec: OutputSpec, given: Mapping[int, Any]) -> Any:
+        if spec.gradient_of is not None:
+            if spec.gradient_of not in given:
+                raise ArgumentError(f"{self.name}: {spec.name} needs {self.inputs[spec.gradient_of].name}; pass it")
+            return given[spec.gradient_of].new_empty(given[spec.gradient_of].shape)
         shape: list[Any] = []
-        for axis, (source, axis_or_size) in enumerate(spec.axes):
-            if source is not None and source not in given:
-                raise ArgumentError(f"{self.name}: {spec.name} needs {self.inputs[source].name}; pass it")
-            parts = [axis_or_size] if source is None else self.inputs[source].axes_of(given[source].shape, axis_or_size)
-            shape += parts if axis == spec.row_axis else [math.prod(parts)]
+        for axis, factors in enumerate(spec.axes):
+            parts = [part for factor in factors for part in self._parts(factor, given)]
+            shape += parts if axis == spec.row_axis and len(factors) == 1 else [math.prod(parts)]
         dtype = dtypes[spec.fixed_dtype] if spec.dtype_input is None else given[spec.dtype_input].dtype
         return given[0].new_empty(shape, dtype=dtype)
 
+    def _parts(self, factor: Factor, given: Mapping[int, Any]) -> Sequence[Any]:
+        sources, fallback = factor
+        for index, axis in sources:
+            if index in given:
+                return self.inputs[index].axes_of(given[index].shape, axis)
+        return [] if fallback == 1 else [fallback]
+
     def _check(self, given: Mapping[int, Any]) -> None:
+        """That the tensors agree with each other. The op checks its ranges and its other rules when it runs."""
         first: dict[str, tuple[str, Any]] = {}
+
+        def agree(name: str, what: str, value: Any, other: str, expected: Any) -> None:
+            complaint = "{}: {} has {} = {}, but {} has {}; make them agree".format
+            # Unlike an `if`, this takes sizes that depend on data.
+            torch._check_with(
+                ArgumentError,
+                value == expected,
+                functools.partial(complaint, self.name, name, what, value, other, expected),
+            )
+
         for index, tensor in given.items():
             spec = self.inputs[index]
             if tensor.dim() != len(spec.shape) if spec.row_axis < 0 else tensor.dim() + 1 < len(spec.shape):
                 raise ArgumentError(f"{self.name}: {spec.name} must be {spec.shape_text}, but has {tensor.dim()} axes")
+            if dtypes.get(spec.dtype, tensor.dtype) != tensor.dtype:
+                raise ArgumentError(f"{self.name}: {spec.name} is {tensor.dtype}, but must be {spec.dtype}; convert it")
             readings = [("device", tensor.device), (spec.dtype, tensor.dtype)]
-            readings += [(size, math.prod(spec.axes_of(tensor.shape, axis))) for axis, size in enumerate(spec.shape)]
+            for axis, size in enumerate(() if spec.broadcasts else spec.shape):
+                value = math.prod(spec.axes_of(tensor.shape, axis))
+                if size.isdigit():
+                    agree(spec.name, f"axis {axis}", value, spec.shape_text, int(size))
+                readings.append((size, value))
             for what, value in readings:
-                other, expected = first.setdefault(what, (spec.name, value))
-                complaint = "{}: {} has {} = {}, but {} has {}; make them agree".format
-                # Unlike an `if`, this takes sizes that depend on data.
-                torch._check_with(
-                    ArgumentError,
-                    value == expected,
-                    functools.partial(complaint, self.name, spec.name, what, value, other, expected),
-                )
+                agree(spec.name, what, value, *first.setdefault(what, (spec.name, value)))
 
 
 @functools.cache

@@ -15,7 +15,18 @@ nb::dict describe_tensor(const TensorSpec& spec) {
   fields["dtype"] = text_object(spec.dtype);
   fields["optional"] = !spec.flag.empty();
   fields["row_axis"] = spec.row_axis;
+  fields["broadcasts"] = spec.broadcasts;
   return fields;
+}
+
+nb::object describe_axis(const std::vector<OpSignature::Factor>& factors) {
+  nb::list described;
+  for (const OpSignature::Factor& factor : factors) {
+    nb::list sources;
+    for (const auto& [input, axis] : factor.sources) sources.append(nb::make_tuple(input, axis));
+    described.append(nb::make_tuple(nb::tuple(sources), factor.fallback));
+  }
+  return nb::tuple(described);
 }
 
 nb::dict describe_attribute(const ParamSpec& spec) {
@@ -26,6 +37,9 @@ nb::dict describe_attribute(const ParamSpec& spec) {
   switch (spec.kind) {
     case ParamSpec::Kind::flag: fields["default"] = example == "true"; break;
     case ParamSpec::Kind::integer: fields["default"] = parse_integer(example).value(); break;
+    case ParamSpec::Kind::real:
+      fields["default"] = example == "auto" ? nb::none() : nb::cast(parse_real(example).value());
+      break;
     default: fields["default"] = text_object(example);
   }
   return fields;
@@ -45,7 +59,9 @@ OpSignature::OpSignature(std::shared_ptr<const OpDefinition> definition, const P
       std::stable_partition(inputs.begin(), inputs.end(), [](const TensorSpec& spec) { return spec.flag.empty(); });
   required_inputs = static_cast<std::size_t>(optional - inputs.begin());
   for (const TensorSpec& spec : tensors) {
-    if (spec.role == Role::out) outputs.push_back(trace_output(spec, statics));
+    if (spec.role != Role::out) continue;
+    outputs.push_back(trace_output(spec, statics));
+    required_outputs += spec.flag.empty() ? 1 : 0;
   }
   for (const ParamSpec& param : op->schema().statics) {
     const auto determines = [&](const TensorSpec& spec) {
@@ -56,31 +72,31 @@ OpSignature::OpSignature(std::shared_ptr<const OpDefinition> definition, const P
   }
 }
 
-OpSignature::Output OpSignature::trace_output(const TensorSpec& spec, const Params& statics) const {
-  // A gradient follows its own input, whose rows may be split into axes unlike those of the others.
-  std::vector<std::size_t> sources;
+OpSignature::Factor OpSignature::trace_size(const std::string& size, const Params& statics) const {
+  Factor factor;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    if (spec.name == "grad_" + inputs[index].name) {
-      sources.insert(sources.begin(), index);
-    } else if (index < required_inputs) {
-      sources.push_back(index);
-    }
+    const Strings& shape = inputs[index].shape;
+    const auto found = std::find(shape.begin(), shape.end(), size);
+    if (found == shape.end() || inputs[index].broadcasts) continue;
+    factor.sources.push_back({index, static_cast<std::size_t>(found - shape.begin())});
   }
-  const auto trace_axis = [&](const std::string& size) -> Axis {
-    for (const std::size_t index : sources) {
-      const Strings& shape = inputs[index].shape;
-      if (const auto found = std::find(shape.begin(), shape.end(), size); found != shape.end()) {
-        return {index, found - shape.begin()};
-      }
-    }
-    return {std::nullopt, integer_of(statics, size)};
-  };
+  if (statics.contains(size)) factor.fallback = integer_of(statics, size);
+  return factor;
+}
+
+OpSignature::Output OpSignature::trace_output(const TensorSpec& spec, const Params& statics) const {
   Output output{spec};
-  for (const std::string& size : spec.shape) output.axes.push_back(trace_axis(size));
-  const auto typed = std::find_if(sources.begin(), sources.end(),
-                                  [&](std::size_t index) { return inputs[index].dtype == spec.dtype; });
-  if (typed != sources.end()) output.dtype_input = *typed;
-  output.dtype = dtype_of(statics, spec.dtype);
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (spec.name == "grad_" + inputs[index].name) output.gradient_of = index;
+    if (!output.dtype_input && index < required_inputs && inputs[index].dtype == spec.dtype) output.dtype_input = index;
+  }
+  for (const std::string& axis : spec.shape) {
+    const AxisProduct product(axis);
+    std::vector<Factor>& factors = output.axes.emplace_back();
+    for (const std::string& size : product.names) factors.push_back(trace_size(size, statics));
+    if (product.factor != 1) factors.push_back({.fallback = product.factor});
+  }
+  output.dtype = spec.type(statics);
   return output;
 }
 
@@ -92,8 +108,11 @@ nb::dict OpSignature::describe() const {
   for (const TensorSpec& spec : inputs) input_list.append(describe_tensor(spec));
   for (const Output& output : outputs) {
     nb::list axes;
-    for (const Axis& axis : output.axes) axes.append(nb::make_tuple(position(axis.input), axis.axis_or_size));
+    for (const std::vector<Factor>& factors : output.axes) axes.append(describe_axis(factors));
     nb::dict fields = describe_tensor(output.spec);
+    fields["differentiable"] = output.spec.differentiable;
+    fields["saved"] = output.spec.saved;
+    fields["gradient_of"] = position(output.gradient_of);
     fields["axes"] = nb::tuple(axes);
     fields["dtype_input"] = position(output.dtype_input);
     fields["fixed_dtype"] = text_object(name_of(output.dtype));

@@ -12,14 +12,20 @@ namespace warpkiln::python {
 
 /// An op as a function that returns its outputs, worked out from its description.
 struct OpSignature {
-  /// Where an output's axis comes from: an axis of an input, as its TensorSpec counts them, or else a constant.
-  struct Axis {
-    std::optional<std::size_t> input;
-    std::int64_t axis_or_size = 0;
+  /// An axis of an input, as its TensorSpec counts them.
+  struct Source {
+    std::size_t input = 0;
+    std::size_t axis = 0;
+  };
+  /// A size that the first given of `sources` has, and that is `fallback` if none is given.
+  struct Factor {
+    std::vector<Source> sources{};
+    std::int64_t fallback = 1;
   };
   struct Output {
     TensorSpec spec;
-    std::vector<Axis> axes{};
+    std::optional<std::size_t> gradient_of{};  // That input gives its shape and dtype, and the rest is unused.
+    std::vector<std::vector<Factor>> axes{};
     std::optional<std::size_t> dtype_input{};
     DType dtype = f32;  // If no input gives it.
   };
@@ -34,9 +40,11 @@ struct OpSignature {
   std::vector<TensorSpec> inputs;  // Those that are always given come first.
   std::size_t required_inputs = 0;
   std::vector<Output> outputs;
+  std::size_t required_outputs = 0;
   std::vector<const ParamSpec*> attributes;  // The statics that no input determines.
 
  private:
+  Factor trace_size(const std::string& size, const Params& statics) const;
   Output trace_output(const TensorSpec& spec, const Params& statics) const;
 };
 

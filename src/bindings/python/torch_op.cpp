@@ -47,6 +47,23 @@ bool has_even_rows(const TensorSpec& spec, const Tensor& tensor) {
   return true;
 }
 
+/// Appends the sizes of one axis of an output at `end`, and returns the new end. The row axis may be several, or none.
+std::int64_t* append_axis(std::int64_t* end, const OpSignature& signature, std::span<Tensor* const> inputs,
+                          const std::vector<OpSignature::Factor>& factors, bool is_row_axis) {
+  std::int64_t size = 1;
+  for (const OpSignature::Factor& factor : factors) {
+    const auto source =
+        std::ranges::find_if(factor.sources, [&](const auto& each) { return inputs[each.input] != nullptr; });
+    const Extents parts = source == factor.sources.end()
+                              ? Extents(&factor.fallback, factor.fallback == 1 ? 0 : 1)
+                              : axes_of(signature.inputs[source->input], inputs[source->input]->shape(), source->axis);
+    if (is_row_axis && factors.size() == 1) return std::copy(parts.begin(), parts.end(), end);
+    size = std::accumulate(parts.begin(), parts.end(), size, std::multiplies());
+  }
+  *end = size;
+  return end + 1;
+}
+
 }  // namespace
 
 struct TorchOp::Call {
@@ -91,7 +108,7 @@ TorchOp::TorchOp(std::shared_ptr<Engine> engine, std::string_view name, nb::hand
   for (const OpSignature::Output& output : signature_.outputs) {
     if (!output.spec.flag.empty()) names_.push_back(interned(output.spec.name));
   }
-  if (signature_.outputs.size() == 1 && signature_.outputs[0].spec.flag.empty()) {
+  if (signature_.required_outputs == 1) {
     out_ = names_.size();
     names_.push_back(interned("out"));
   }
@@ -150,8 +167,9 @@ TorchOp::Needs TorchOp::needs_of(const Arguments& arguments) const {
 }
 
 bool TorchOp::read_inputs(Call& call, bool directly) const {
-  const nb::object autocast =
-      directly && is_true(torch_.is_autocast_enabled()) ? torch_.autocast_dtype() : nb::object(nb::none());
+  // Only ops that multiply matrices are cast.
+  const bool casts = directly && precision_ && is_true(torch_.is_autocast_enabled());
+  const nb::object autocast = casts ? torch_.autocast_dtype() : nb::object(nb::none());
   call.reader.offer_stream(call.arguments[0]);
   // Meta tensors have no stream, and go to the shape function.
   if (directly && !call.reader.has_stream()) return false;
@@ -223,26 +241,23 @@ nb::object TorchOp::empty(const Call& call, Extents shape, DType dtype) const {
 nb::object TorchOp::add_output(Call& call, const OpSignature& signature, const OpSignature::Output& output) const {
   const std::string& op = signature.op->name();
   const TensorSpec& spec = output.spec;
-  const auto input = [&](std::size_t index) -> const Tensor& {
-    if (call.inputs[index] == nullptr) reject("{}: {} needs {}; pass it", op, spec.name, signature.inputs[index].name);
-    return *call.inputs[index];
-  };
   std::array<std::int64_t, 2 * Tensor::kMaxRank> sizes{};
-  auto* end = sizes.data();
-  for (int axis = 0; const auto& [source, axis_or_size] : output.axes) {
-    const Extents parts =
-        source ? axes_of(signature.inputs[*source], input(*source).shape(), static_cast<std::size_t>(axis_or_size))
-               : Extents(&axis_or_size, 1);
-    if (axis++ == spec.row_axis) {
-      end = std::copy(parts.begin(), parts.end(), end);
-    } else {
-      *end++ = std::accumulate(parts.begin(), parts.end(), std::int64_t{1}, std::multiplies());
+  Extents shape;
+  DType dtype = output.dtype_input ? call.inputs[*output.dtype_input]->dtype() : output.dtype;
+  if (output.gradient_of) {
+    const Tensor* input = call.inputs[*output.gradient_of];
+    if (input == nullptr) reject("{}: {} needs {}; pass it", op, spec.name, signature.inputs[*output.gradient_of].name);
+    shape = input->shape();
+    dtype = input->dtype();
+  } else {
+    std::int64_t* end = sizes.data();
+    for (int axis = 0; const auto& factors : output.axes) {
+      end = append_axis(end, signature, call.inputs, factors, axis++ == spec.row_axis);
     }
+    shape = Extents(sizes.data(), end);
   }
-  const Extents shape(sizes.data(), end);
-  const DType dtype = output.dtype_input ? input(*output.dtype_input).dtype() : output.dtype;
 
-  const bool is_given = out_ && call.arguments[*out_].is_valid();
+  const bool is_given = out_ && spec.flag.empty() && call.arguments[*out_].is_valid();
   nb::object object = is_given ? nb::borrow(call.arguments[*out_]) : empty(call, shape, dtype);
   const Tensor tensor = call.reader.read(is_given ? std::string_view("out") : spec.name, object, true);
   if (is_given) {
@@ -256,11 +271,11 @@ nb::object TorchOp::add_output(Call& call, const OpSignature& signature, const O
   return object;
 }
 
-nb::object TorchOp::launch(Call& call) {
+nb::object TorchOp::launch(Call& call, bool unwraps) {
   const Variant& variant = variant_for(call);
   fit_inputs(call, variant.signature);
   nb::object result;
-  if (out_) {
+  if (out_ && signature_.outputs.size() == 1) {
     result = add_output(call, variant.signature, variant.signature.outputs[0]);
   } else {
     nb::list outputs;
@@ -269,7 +284,7 @@ nb::object TorchOp::launch(Call& call) {
       const nb::handle wanted = output.spec.flag.empty() ? nb::handle(Py_True) : *request++;
       if (wanted.is_valid() && is_true(wanted)) outputs.append(add_output(call, variant.signature, output));
     }
-    result = std::move(outputs);
+    result = unwraps && out_ && outputs.size() == 1 ? nb::object(outputs[0]) : std::move(outputs);
   }
 
   std::shared_ptr<const BoundOp> bound;
@@ -296,7 +311,7 @@ nb::object TorchOp::launch(Call& call) {
 nb::object TorchOp::run(const nb::tuple& args, const nb::dict& kwargs) {
   Call call(signature_, parse(args, kwargs, signature_.inputs.size()));
   read_inputs(call, false);
-  return launch(call);
+  return launch(call, false);
 }
 
 nb::object TorchOp::run_directly(const nb::tuple& args, const nb::dict& kwargs) {
@@ -304,7 +319,7 @@ nb::object TorchOp::run_directly(const nb::tuple& args, const nb::dict& kwargs) 
   const Needs needs = needs_of(call.arguments);
   if (needs == Needs::autograd) return nb::not_implemented();
   if (needs == Needs::dispatcher || !read_inputs(call, true)) return nb::none();
-  return launch(call);
+  return launch(call, true);
 }
 
 }  // namespace warpkiln::python

@@ -18,14 +18,14 @@ class TorchOp {
  public:
   TorchOp(std::shared_ptr<Engine> engine, std::string_view name, nb::handle hooks);
 
-  /// The kernel that PyTorch's dispatcher calls.
+  /// The kernel that PyTorch's dispatcher calls. An op with several outputs, or an optional one, returns a list.
   nb::object run(const nb::tuple& args, const nb::dict& kwargs);
   /// The same for a user's call, where nothing else has a part in it. Otherwise it returns NotImplemented if that is
-  /// autograd alone, and None if the call needs the dispatcher.
+  /// autograd alone, and None if the call needs the dispatcher. An op's one required output is in no list by itself.
   nb::object run_directly(const nb::tuple& args, const nb::dict& kwargs);
 
  private:
-  static constexpr std::size_t kMostArguments = 48;
+  static constexpr std::size_t kMostArguments = 72;
   /// In the order of `names_`; null where not given.
   using Arguments = std::array<nb::handle, kMostArguments>;
 
@@ -54,12 +54,12 @@ class TorchOp {
   const Variant& variant_for(Call& call);
   nb::object empty(const Call& call, std::span<const std::int64_t> shape, DType dtype) const;
   nb::object add_output(Call& call, const OpSignature& signature, const OpSignature::Output& output) const;
-  nb::object launch(Call& call);
+  nb::object launch(Call& call, bool unwraps);
 
   std::shared_ptr<Engine> engine_;
   OpSignature signature_;
   Hooks torch_;
-  /// The inputs, the attributes, each optional output, then `out` if the op has one output.
+  /// The inputs, the attributes, each optional output, then `out` if the op has one required output.
   std::vector<nb::object> names_;
   nb::object requires_grad_;
   std::optional<std::size_t> precision_;
