@@ -64,6 +64,8 @@ OpSignature::OpSignature(std::shared_ptr<const OpDefinition> definition, const P
     required_outputs += spec.flag.empty() ? 1 : 0;
   }
   for (const ParamSpec& param : op->schema().statics) {
+    const auto has_type = [&](const TensorSpec& spec) { return spec.dtype == param.name; };
+    if (param.kind == ParamSpec::Kind::dtype && std::none_of(tensors.begin(), tensors.end(), has_type)) continue;
     const auto determines = [&](const TensorSpec& spec) {
       const bool names = spec.dtype == param.name || std::count(spec.shape.begin(), spec.shape.end(), param.name) > 0;
       return spec.flag == param.name || (spec.role == Role::in && names);
