@@ -1,16 +1,19 @@
 // With n the normalised x, r its scale and g = grad_y * weight: grad_x = r (g - mean(g) - n mean(g n)) + residual.
 // grad_x and the residual are laid out as x. A persistent block also sums grad_y n and grad_y over its rows, and leaves
 // them as one row of `parts` for the gradients of the weight and the bias.
+//
+// BALANCED says that the columns of grad_y sum to zero, as those of attention's keys do. Then those of grad_x nearly
+// do, and what rounding left in grad_y would swamp them. So they are summed here too, less a multiple of those of g.
 #include "device/row_slab.cuh"
 
 using namespace warpkiln;
 using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED>;
 
 /// Adds the warps' sums in a fixed order.
-WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[2]) {
+WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[SUMS]) {
 #pragma unroll
-  for (int index = 0; index < 2 * Slab::kElements; ++index) {
-    float& sum = sums[index % 2][index / 2];
+  for (int index = 0; index < SUMS * Slab::kElements; ++index) {
+    float& sum = sums[index % SUMS][index / SUMS];
 #pragma unroll
     for (int distance = LANES; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
   }
@@ -19,16 +22,29 @@ WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[2]) {
     __syncthreads();
     if (threadIdx.x / 32 != warp || lane_id() >= LANES) continue;
 #pragma unroll
-    for (int index = 0; index < 2 * Slab::kElements; ++index) {
-      if (!Slab::holds(index / 2)) continue;
-      float& total = shared_at<float>(shared_base() + 4 * (index % 2 * C + Slab::channel_of(index / 2)));
-      total = (warp > 0 ? total : 0.0F) + sums[index % 2][index / 2];
+    for (int index = 0; index < SUMS * Slab::kElements; ++index) {
+      if (!Slab::holds(index / SUMS)) continue;
+      float& total = shared_at<float>(shared_base() + 4 * (index % SUMS * C + Slab::channel_of(index / SUMS)));
+      total = (warp > 0 ? total : 0.0F) + sums[index % SUMS][index / SUMS];
     }
   }
   __syncthreads();
-  for (int index = threadIdx.x; index < 2 * C; index += THREADS) {
-    parts[blockIdx.x * 2 * C + index] = shared_at<float>(shared_base() + 4 * index);
+  for (int index = threadIdx.x; index < SUMS * C; index += THREADS) {
+    parts[blockIdx.x * SUMS * C + index] = shared_at<float>(shared_base() + 4 * index);
   }
+}
+
+/// The least scale of a few rows, the same in every block. The least, since a constant row's is huge.
+WARPKILN_INLINE float typical_scale(const Slab::Tensor<X_TURNED>& input, const RowGrid& grid, float eps) {
+  constexpr u32 kSamples = 8;
+  float least = infinity();
+#pragma unroll 2
+  for (u32 sample = 0; sample < kSamples; ++sample) {
+    Slab::Share share;
+    input.read(share, grid.at(u64{grid.rows} * sample / kSamples), 0);
+    least = fminf(least, Slab::normalise<CENTRED>(share, eps).y);
+  }
+  return least;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
@@ -56,7 +72,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   weights.fill(weight, 1);
   __syncthreads();
 
-  Slab::Share sums[2] = {};
+  const float typical = BALANCED ? typical_scale(input, grid, eps) : 0.0F;
+  Slab::Share sums[SUMS] = {};
   for (u32 first_row = blockIdx.x * ROWS; first_row < rows; first_row += gridDim.x * ROWS) {
     if constexpr (X_TURNED || Y_TURNED) {
       __syncthreads();
@@ -87,6 +104,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 #pragma unroll
       for (int element = 0; element < Slab::kElements; ++element) {
         results[element] += scale * (grads[element] - fmaf(normed[element], along, mean));
+        if constexpr (BALANCED) sums[SUMS - 1][element] += results[element] - typical * grads[element];
       }
       if (grad_x != nullptr) output.write(results, place, pass, row < rows);
     }

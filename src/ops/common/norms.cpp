@@ -1,5 +1,7 @@
 #include "ops/common/norms.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "ops/common/products.hpp"
 
@@ -83,19 +85,24 @@ void RowNorm::forward(PlanBuilder& builder, const RowView& y, const RowView& x, 
 
 void RowNorm::backward(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
                        const std::string& residual) const {
-  if (grad_x.address == kNull && !norm.wants_gradients()) return;
-  Parts parts{kNull, fmt::format("min(ceil_div({}, 32), 2 * sm_count)", grid.rows()), std::to_string(2 * width)};
-  if (norm.wants_gradients()) parts.reserve(builder, norm.grad_weight != kNull ? norm.grad_weight : norm.grad_bias);
+  const bool balanced = balanced_sums != kNull;
+  const Strings sums{norm.grad_weight, norm.grad_bias, balanced_sums};
+  const auto first_wanted = std::ranges::find_if(sums, [](const std::string& sum) { return sum != kNull; });
+  if (grad_x.address == kNull && first_wanted == sums.end()) return;
+  Parts parts{kNull, fmt::format("min(ceil_div({}, 32), 2 * sm_count)", grid.rows()),
+              std::to_string((balanced ? 3 : 2) * width)};
+  if (first_wanted != sums.end()) parts.reserve(builder, *first_wanted);
 
   Params statics = common_statics(builder, *this, x, grad_y);
-  statics.insert({{"X_PADDED", grad_x.padded}, {"RESIDUAL", residual != kNull}});
+  statics.insert({{"X_PADDED", grad_x.padded}, {"RESIDUAL", residual != kNull}, {"BALANCED", balanced}});
   Bindings bindings = common_bindings(builder, *this, x);
   bind_view(bindings, "grad_x", grad_x);
   bind_view(bindings, "grad_y", grad_y);
   bindings.insert({{"residual", residual}, {"parts", parts.address}, {"blocks", parts.slices}});
   builder.launch("norm_rows_backward", statics, bindings);
-  parts.finish(builder, norm.grad_weight, "0", std::to_string(width));
-  parts.finish(builder, norm.grad_bias, std::to_string(width), std::to_string(width));
+  for (std::size_t index = 0; index < sums.size(); ++index) {
+    parts.finish(builder, sums[index], fmt::format("{} * {}", index, width), std::to_string(width));
+  }
 }
 
 }  // namespace warpkiln::detail

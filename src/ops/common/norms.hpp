@@ -55,6 +55,8 @@ struct RowNorm {
   RowGrid grid;
   std::int64_t width = 0;
   bool aligned = true;  // Every view can be moved in aligned pieces of 16 bytes.
+  /// Where the columns of grad_y sum to zero, this receives the column sums of grad_x, with no loss to cancellation.
+  std::string balanced_sums = kNull;
 
   /// `y` may be `x`.
   void forward(PlanBuilder& builder, const RowView& y, const RowView& x, const std::string& mean = kNull,

@@ -1,5 +1,7 @@
 #include "ops/pair/gated_attention.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "ops/common/gates.hpp"
 
@@ -132,10 +134,12 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
                                                    gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
   if (bias.wanted) bias.take(parts, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
-    const RowView rows_of_grads = HeadNorm::view(grads[part]);
-    if (const HeadNorm head_norm(builder, *this, part); head_norm.applies()) {
-      head_norm.backward(builder, rows_of_grads, HeadNorm::view(projected[part]), rows_of_grads);
-    }
+    HeadNorm head_norm(builder, *this, part);
+    if (!head_norm.applies()) continue;
+    // Softmax ignores what all keys have in common, so their gradients sum to zero.
+    if (part == 1 && !norms_each_head) head_norm.balanced_sums = wanted(builder, std::exchange(layers[part].bias, ""));
+    const RowView in_place = HeadNorm::view(grads[part]);
+    head_norm.backward(builder, in_place, HeadNorm::view(projected[part]), in_place);
   }
 
   layer_gradients(builder, layers, grads[0], {n, "C"}, rows, width);
