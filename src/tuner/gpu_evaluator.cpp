@@ -33,8 +33,10 @@ void GpuEvaluator::prepare(std::span<const Params> configs) {
   Engine& engine = bench_.engine();
   // A worker that waited for the pool could be waiting for itself.
   if (WorkerPool::is_worker_thread()) return;
+  const Params fallback = step_.space.default_config(step_.sizes);
   for (const Params& config : configs) {
-    if (config == step_.choice.config) continue;  // The incumbent is compiled by the caller, whatever the budget.
+    // These two are timed whatever the budget, so the caller compiles them.
+    if (config == step_.choice.config || config == fallback) continue;
     compiling_[format_params(config)] = engine.pool().submit(
         [self = engine.shared_from_this(), recipe = step_.space.recipe(config), abandoned = abandoned_] {
           if (!*abandoned) self->resolver().resolve(recipe, Driver::get().version);
@@ -42,13 +44,14 @@ void GpuEvaluator::prepare(std::span<const Params> configs) {
   }
 }
 
-std::string GpuEvaluator::run(const Params& config, const std::function<std::string(const Workbench::Runner&)>& use) {
+std::string GpuEvaluator::run(const Params& config, const std::function<std::string(const Plan&)>& use) {
   std::string rejection;
   try {
     if (auto compile = compiling_.extract(format_params(config))) compile.mapped().get();
-    const Workbench::Runner runner = bench_.runner(bench_.plan({{position_, config}}));
+    const Plan plan = bench_.plan({{position_, config}});
+    bench_.engine().load(plan, bench_.stream().get());  // So that only its run is watched, not its compile.
     watcher_(&config);
-    rejection = use(runner);
+    rejection = use(plan);
   } catch (const CompileError& error) {
     rejection = "it does not compile: " + error.log().substr(0, error.log().find('\n'));
   } catch (const Error& error) {
@@ -72,8 +75,9 @@ Evaluator::Timing GpuEvaluator::time(const Params& config, int round) {
     }
   }
   Timing timing;
-  timing.rejection = run(config, [&](const Workbench::Runner& runner) {
-    timing.microseconds = timer_.measure(runner, kFirstEffortUs * std::pow(kEffortGrowth, round));
+  timing.rejection = run(config, [&](const Plan& plan) {
+    timing.microseconds =
+        timer_.measure(bench_.step_runner(plan, position_), kFirstEffortUs * std::pow(kEffortGrowth, round));
     // One that strays could have spoilt the inputs of the next.
     const auto breached = bench_.breached_guard();
     if (breached) bench_.reset_all();
@@ -83,8 +87,10 @@ Evaluator::Timing GpuEvaluator::time(const Params& config, int round) {
 }
 
 std::optional<std::string> GpuEvaluator::check(const Params& config) {
-  std::string rejection =
-      run(config, [&](const Workbench::Runner& runner) { return checker_.check([&] { runner(0); }).fault; });
+  std::string rejection = run(config, [&](const Plan& plan) {
+    const Workbench::Runner runner = bench_.runner(plan);
+    return checker_.check([&] { runner(0); }).fault;
+  });
   return rejection.empty() ? std::optional<std::string>() : std::move(rejection);
 }
 

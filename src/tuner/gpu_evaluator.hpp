@@ -15,7 +15,8 @@ namespace warpkiln::detail {
 /// Told when a config starts on the GPU, and given nothing when it has safely ended.
 using GpuWatcher = std::function<void(const Params* running)>;
 
-/// Tries configs for the step at `position` of a workbench's plan: the pool compiles ahead while the GPU times.
+/// Tries configs for the step at `position` of a workbench's plan: the pool compiles ahead while the GPU times
+/// that step alone.
 /// If one faults, it throws, since the context is then spoilt.
 class GpuEvaluator final : public Evaluator {
  public:
@@ -29,7 +30,7 @@ class GpuEvaluator final : public Evaluator {
 
  private:
   /// The reason for rejecting `config`, if `use` gives one or throws.
-  std::string run(const Params& config, const std::function<std::string(const Workbench::Runner&)>& use);
+  std::string run(const Params& config, const std::function<std::string(const Plan&)>& use);
 
   Workbench& bench_;
   Checker& checker_;

@@ -65,6 +65,7 @@ class Search {
     std::sort(candidates_.begin(), candidates_.end(),
               [](const Candidate& left, const Candidate& right) { return left.name < right.name; });
     incumbent_ = find(incumbent);
+    if (options.fallback) fallback_ = find(*options.fallback);
     for (const Trial& trial : options.known) {
       if (Candidate* candidate = find(trial.config); candidate != nullptr && candidate->rejection.empty()) {
         static_cast<Trial&>(*candidate) = trial;
@@ -213,32 +214,43 @@ class Search {
   }
 
   /// The two take turns, so that a drifting clock favours neither.
-  bool clearly_beats_incumbent(Candidate& challenger) {
+  bool clearly_beats(Candidate& challenger, Candidate& holder) {
     constexpr std::size_t kBouts = 3;
     std::vector<std::pair<double, double>> bouts;
     while (bouts.size() < (has_time(1) ? kBouts : 1)) {
-      time(*incumbent_, has_time(1) ? kLastRound : 0);
-      time(challenger, incumbent_->round);
-      if (!incumbent_->may_win() || !challenger.may_win()) return challenger.may_win();
-      bouts.emplace_back(incumbent_->microseconds, challenger.microseconds);
+      time(holder, has_time(1) ? kLastRound : 0);
+      time(challenger, holder.round);
+      if (!holder.may_win() || !challenger.may_win()) return challenger.may_win();
+      bouts.emplace_back(holder.microseconds, challenger.microseconds);
     }
     std::sort(bouts.begin(), bouts.end(),
               [](auto left, auto right) { return left.first / left.second < right.first / right.second; });
-    std::tie(incumbent_->microseconds, challenger.microseconds) = bouts[bouts.size() / 2];
-    return challenger.microseconds * kNearTie < incumbent_->microseconds;
+    std::tie(holder.microseconds, challenger.microseconds) = bouts[bouts.size() / 2];
+    return challenger.microseconds * kNearTie < holder.microseconds;
+  }
+
+  Candidate* leader_or_incumbent() {
+    Candidate* leader = fastest_right();
+    if (leader == nullptr || leader == incumbent_ || !incumbent_->may_win()) return leader;
+    if (clearly_beats(*leader, *incumbent_)) return leader;
+    return is_right(*incumbent_) ? incumbent_ : fastest_right();
   }
 
   const Candidate* decide() {
-    Candidate* leader = fastest_right();
-    if (leader == nullptr || leader == incumbent_ || !incumbent_->may_win()) return leader;
-    if (clearly_beats_incumbent(*leader)) return leader;
-    return is_right(*incumbent_) ? incumbent_ : fastest_right();
+    Candidate* winner = leader_or_incumbent();
+    if (fallback_ == nullptr || fallback_ == winner || fallback_ == incumbent_ || !fallback_->rejection.empty())
+      return winner;
+    if (winner != nullptr && !clearly_beats(*fallback_, *winner)) return winner->may_win() ? winner : fastest_right();
+    if (!fallback_->tried()) time(*fallback_, 0);
+    if (is_right(*fallback_)) return fallback_;
+    return winner != nullptr && winner->may_win() ? winner : fastest_right();
   }
 
   Evaluator& evaluator_;
   const SearchOptions& options_;
   std::vector<Candidate> candidates_;  // By name.
   Candidate* incumbent_ = nullptr;
+  Candidate* fallback_ = nullptr;
 };
 
 }  // namespace

@@ -39,6 +39,7 @@ struct SearchOptions {
   bool exhaustive = false;                       // Time every config at length.
   std::vector<Trial> known{};                    // From a search that was interrupted; not tried again.
   std::function<void(const Trial&)> on_trial{};  // Each first timing, and each rejection.
+  std::optional<Params> fallback{};  // The default config, which is timed and meets the winner whatever the budget.
 };
 
 struct SearchResult {

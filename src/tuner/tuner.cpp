@@ -95,6 +95,7 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
     if (condemned != request.condemned.end())
       journal.add(options.known.emplace_back(Trial{*each, 0, condemned->second}));
   }
+  options.fallback = step.space.default_config(step.sizes);
   std::set<std::string> tried;
   for (const Trial& trial : options.known) tried.insert(format_params(trial.config));
   options.on_trial = [&](const Trial& trial) {
@@ -125,6 +126,11 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
   report.record.driver = provenance.driver;
   report.record.nvrtc = provenance.nvrtc;
   report.record.time = provenance.time;
+  report.whole_microseconds = report.record.microseconds;
+  if (Plan tuned = bench.plan({{position, report.record.config}}); tuned.steps.size() > 1) {
+    constexpr double kEffortUs = 5000;
+    report.whole_microseconds = Timer(bench).measure(bench.runner(std::move(tuned)), kEffortUs);
+  }
   report.traffic = bench.traffic();
   try {
     engine.add_tuning_record(report.record);
@@ -167,7 +173,7 @@ std::vector<TuneResult> tune(Engine& engine, const Requests& requests) {
     const CallSlots slots = problem->definition->typical_slots(problem->statics, sizes);
     for (const TuneReport& report : tune(engine, *problem, slots, {.options = engine.parts().tune_options})) {
       results.push_back(
-          {report.record.kernel, problem->params(sizes), report.record.config, report.record.microseconds});
+          {report.record.kernel, problem->params(sizes), report.record.config, report.whole_microseconds});
     }
   }
   return results;

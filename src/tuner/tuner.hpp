@@ -16,7 +16,8 @@ namespace warpkiln::detail {
 struct TuneReport {
   TuningRecord record;  // Of the winner.
   SearchResult search;
-  std::size_t configs = 0;  // That meet the constraints.
+  std::size_t configs = 0;        // That meet the constraints.
+  double whole_microseconds = 0;  // Of all the plan; the record has its one kernel's.
   double traffic = 0;
   double seconds = 0;
 };

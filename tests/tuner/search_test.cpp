@@ -71,6 +71,18 @@ TEST_CASE("halving finds the best through noise, and times few configs at length
   CHECK(timer.timings[2] <= 15);
 }
 
+TEST_CASE("the default config meets the winner even when the budget is gone, and wins only if it is faster and right") {
+  FakeTimer timer(valley_at_30);
+  timer.budget = 1;
+  const auto winner_with_default = [&](int value) {
+    return winner_of(search(line(60), {{"A", 10}}, timer, {.fallback = Params{{"A", value}}}));
+  };
+  CHECK(winner_with_default(30) == "A=30");
+  CHECK(winner_with_default(60) == "A=10");
+  timer.is_wrong = [](const Params& config) { return a_of(config) == 30; };
+  CHECK(winner_with_default(30) == "A=10");
+}
+
 TEST_CASE("wrong fast candidates neither win nor crowd out the right ones") {
   FakeTimer timer([](const Params& config) { return a_of(config) > 40 ? 10 : valley_at_30(config); });
   timer.is_wrong = [](const Params& config) { return a_of(config) > 40; };

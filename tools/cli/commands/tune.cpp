@@ -15,8 +15,9 @@ namespace {
 using Kind = Option::Kind;
 
 Json describe(const SizedProblem& sized, const TuneReport& report) {
-  Json result = describe_measurement(sized, report.record.kernel, report.record.config, report.record.microseconds,
+  Json result = describe_measurement(sized, report.record.kernel, report.record.config, report.whole_microseconds,
                                      report.traffic);
+  result["kernel_microseconds"] = report.record.microseconds;
   const auto& incumbent = report.search.incumbent;
   result["incumbent"] =
       incumbent ? Json{{"config", to_json(incumbent->config)}, {"microseconds", incumbent->microseconds}} : Json();
@@ -34,7 +35,7 @@ Json describe(const SizedProblem& sized, const TuneReport& report) {
 std::string summarise(const Json& result) {
   std::string text =
       fmt::format("{}\n  {} {}: {:.1f} us", result["problem"].get<std::string>(), result["kernel"].get<std::string>(),
-                  format_config(result["config"]), result["microseconds"].get<double>());
+                  format_config(result["config"]), result["kernel_microseconds"].get<double>());
   if (const Json& incumbent = result["incumbent"]; !incumbent.is_null()) {
     text += incumbent["config"] == result["config"]
                 ? ", as before"

@@ -117,7 +117,7 @@ std::string time_against_size(const Json& document) {
 }
 
 std::string candidates_table(const Json& result, bool open) {
-  const double best = number(result, "microseconds");
+  const double best = number(result, "kernel_microseconds");
   std::string rows;
   for (const Json& candidate : result["candidates"]) {
     const double time = number(candidate, "microseconds");
