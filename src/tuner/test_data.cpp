@@ -100,10 +100,7 @@ std::size_t misalignment_of(std::int64_t address) { return static_cast<std::size
 
 std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params, const CallSlots& slots,
                                    DataMode data) {
-  const Scope scope = op.scope(params);
-  for (const auto& [test, complaint] : op.requirements(params)) {
-    if (Expression::parse(test, scope).evaluate(slots.data()) == 0) reject("{}: {}", op.name(), complaint);
-  }
+  check_requirements(op, params, slots);
   std::vector<TestBuffer> buffers;
   std::size_t slot = kFirstSizeSlot + op.schema().sizes.size();
   for (const TensorSpec& spec : op.tensors(params)) {
@@ -195,6 +192,13 @@ const OpDefinition* op_of(const Problem& problem) {
 SizeValues sizes_in(const Problem& problem, const CallSlots& slots) {
   const std::int64_t* first = &slots[kFirstSizeSlot];
   return {first, first + problem.definition->schema().sizes.size()};
+}
+
+void check_requirements(const OpDefinition& op, const Params& statics, const CallSlots& slots) {
+  const Scope scope = op.scope(statics);
+  for (const auto& [test, complaint] : op.requirements(statics)) {
+    if (Expression::parse(test, scope).evaluate(slots.data()) == 0) reject("{}: {}", op.name(), complaint);
+  }
 }
 
 CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const OpCase& layouts) {

@@ -35,6 +35,8 @@ struct TestBuffer {
   InputReader reader() const;
 };
 
+/// Throws what binding such a call would.
+void check_requirements(const OpDefinition& op, const Params& statics, const CallSlots& slots);
 /// The slots of an op's call laid out as `layouts` say; addresses hold only their misalignment.
 CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const OpCase& layouts);
 

@@ -33,6 +33,15 @@ std::string describe_layouts(const OpCase& each) {
   return text;
 }
 
+/// Leaves out the many flags of optional tensors that the case does not set.
+std::string describe_case(const Problem& problem, const SizeValues& sizes, const OpCase& each) {
+  Params shown = problem.params(sizes);
+  std::erase_if(shown, [&](const auto& param) {
+    return (param.first.starts_with("has_") || param.first.starts_with("wants_")) && !each.params.contains(param.first);
+  });
+  return fmt::format("{} {}{}", problem.definition->name(), format_params(shown), describe_layouts(each));
+}
+
 /// Also starts compiling what they need.
 std::vector<PlannedCase> plan_cases(Engine& engine, const std::string& name, const CaseFilter& filter,
                                     const Target& target) {
@@ -41,7 +50,7 @@ std::vector<PlannedCase> plan_cases(Engine& engine, const std::string& name, con
   for (const OpCase& each : op->cases()) {
     SizeValues sizes;
     const Problem problem = Problem::make(op, each.params, &sizes);
-    CaseResult result{problem.describe(sizes) + describe_layouts(each), problem.statics, name, {}, {}};
+    CaseResult result{describe_case(problem, sizes, each), problem.statics, name, {}, {}};
     if ((each.sm != 0 && each.sm != target.sm) || result.description.find(filter.text) == std::string::npos ||
         (filter.quick && op->cost(problem.params(sizes)).flops > kSmallFlops)) {
       continue;

@@ -55,6 +55,33 @@ TEST_CASE("a host in strict C99 compiles and launches") {
   CHECK(launch.parameter<int>(1) == -7);
 }
 
+TEST_CASE("a real attribute reaches the kernel of an op") {
+  const std::array<warpkiln_param, 2> attributes{{{"eps", "0.25"}, {"layout", "nd_dn"}}};
+  const auto op = make(warpkiln_op_create, warpkiln_op_destroy, make_runtime().get(), "layer_norm", attributes.data(),
+                       attributes.size());
+  const FakeTensor x{0x100000, kBfloat16, {385, 64}};
+  const FakeTensor y{0x200000, kBfloat16, {64, 385}};
+  const std::array<warpkiln_named_tensor, 2> tensors{{{"x", &x.view}, {"y", &y.view}}};
+  const auto call =
+      make(warpkiln_call_create, warpkiln_call_destroy, op.get(), nullptr, tensors.data(), tensors.size());
+  succeeds(warpkiln_call_run(call.get(), nullptr, nullptr, 0));
+  const auto launch = only_launch();
+  CHECK(receives(launch, 0x100000));
+  CHECK(std::ranges::count(launch.parameters, std::string("\0\0\x80\x3E", 4)) == 1);  // 0.25 in f32.
+}
+
+TEST_CASE("every op of the pair stack can be made, and names the first tensor that it lacks") {
+  const auto runtime = make_runtime();
+  for (const std::string forward : {"layer_norm", "pair_bias", "transition", "triangle_multiply", "triangle_attention",
+                                    "triangle_attention_block", "attention_pair_bias"}) {
+    for (const std::string& name : {forward, forward + "_backward"}) {
+      const auto op = make(warpkiln_op_create, warpkiln_op_destroy, runtime.get(), name.c_str(), nullptr, 0);
+      warpkiln_call* call = nullptr;
+      CHECK_THAT(refusal(warpkiln_call_create(op.get(), nullptr, nullptr, 0, &call)), has(name) && has("is missing"));
+    }
+  }
+}
+
 TEST_CASE("every field of a source and every kind of argument reaches the kernel") {
   const Scratch files;
   const std::string headers = files.write("headers/types.cuh", "struct Big { int v[COUNT]; };").parent_path();

@@ -4,10 +4,13 @@
 #include "cuda/nvrtc.hpp"
 #include "support/catch.hpp"
 #include "support/kernels.hpp"
+#include "tuner/test_data.hpp"
 
 namespace warpkiln::test {
 using namespace detail;
 namespace {
+
+using StepsByKernel = std::map<std::string, std::vector<Step>>;
 
 struct Library : Sandbox {
   std::shared_ptr<Engine> engine;
@@ -18,84 +21,90 @@ struct Library : Sandbox {
     engine = make_engine(settings);
   }
 
-  /// Returns the plan's last kernel.
-  ArtifactPtr check_compiles(const std::string& name, const Params& params, int sm) const {
+  void add_steps(StepsByKernel& steps, const std::string& name, const OpCase& each, int sm) const {
     SizeValues sizes;
-    const Problem problem = Problem::make(engine->registry().find(name), params, &sizes);
+    const Problem problem = Problem::make(engine->registry().find(name), each.params, &sizes);
     CAPTURE(problem.describe(sizes), sm);
-    ArtifactPtr artifact;
-    for (const Step& step : typical_plan(problem, sizes, {{sm}, engine->book()}).steps) {
-      artifact = engine->resolver().resolve(step.recipe).artifact;
-      CHECK(artifact->arch.sm == sm);
-      CHECK(artifact->cubin.starts_with("\177ELF"));
+    const CallSlots slots = each.layouts.empty() ? problem.definition->typical_slots(problem.statics, sizes)
+                                                 : slots_for_case(problem, sizes, each);
+    for (Step& step : plan_for(problem, slots, {{sm}, engine->book()}).steps) {
+      std::vector<Step>& known = steps[step.recipe.label.name];
+      const auto same = [&](const Step& other) { return other.recipe.id == step.recipe.id; };
+      if (std::ranges::none_of(known, same)) known.push_back(std::move(step));
     }
-    return artifact;
   }
 
-  void check_defaults_compile(int sm) const {
+  /// Returns the bytes that it spills.
+  auto check_compiles(const Step& step, int sm) const {
+    const ArtifactPtr artifact = engine->resolver().resolve(step.recipe).artifact;
+    CHECK(artifact->arch.sm == sm);
+    CHECK(artifact->cubin.starts_with("\177ELF"));
+    return artifact->spill_bytes;
+  }
+
+  /// Plans them all. Short of a full run it compiles one kernel of each template, for one in `turns` of the templates.
+  void check_defaults_compile(int sm, std::size_t turn, std::size_t turns) const {
     const auto& known = engine->compiler().nvrtc().sms;
     if (std::find(known.begin(), known.end(), sm) == known.end()) return skip("this NVRTC is too old for the GPU");
-    Strings names = engine->registry().op_names();
+    StepsByKernel steps;
+    for (const std::string& name : engine->registry().op_names()) add_steps(steps, name, {}, sm);
     for (const std::string& name : KernelTemplate::builtin_names()) {
       const auto kernel = KernelTemplate::builtin(name);
-      if (sm >= kernel->manifest.min_sm && sm <= kernel->manifest.max_sm) names.push_back(name);
+      if (sm >= kernel->manifest.min_sm && sm <= kernel->manifest.max_sm) add_steps(steps, name, {}, sm);
     }
-    for (const std::string& name : names) {
-      CAPTURE(name, sm);
-      CHECK(check_compiles(name, {}, sm)->spill_bytes == 0);
+    for (std::size_t index = 0; const auto& [name, kernels] : steps) {
+      if (!full_run() && index++ % turns != turn) continue;
+      for (const Step& step : std::span(kernels).first(full_run() ? kernels.size() : 1)) {
+        CAPTURE(name, format_params(step.space.statics()), sm);
+        CHECK(check_compiles(step, sm) == 0);
+      }
     }
   }
 };
 
-/// Few of `cases`, such that any two values of flags, dtypes and choices that meet in one case meet in these.
-std::vector<Params> pairwise_sample(const Schema& schema, const std::vector<Params>& cases) {
-  std::vector<std::set<std::string>> new_pairs;
-  for (const Params& params : cases) {
-    Strings values;
-    for (const auto& [name, value] : schema.complete(params)) {
-      if (find_named(schema.statics, name)->kind != ParamSpec::Kind::integer) values.push_back(name + value.text());
-    }
-    auto& pairs = new_pairs.emplace_back();
-    for (std::size_t first = 0; first < values.size(); ++first) {
-      for (std::size_t second = first; second < values.size(); ++second) pairs.insert(values[first] + values[second]);
-    }
-  }
-  std::vector<Params> sample;
-  while (true) {
-    const auto best = std::max_element(new_pairs.begin(), new_pairs.end(),
-                                       [](const auto& left, const auto& right) { return left.size() < right.size(); });
-    if (best == new_pairs.end() || best->empty()) return sample;
-    sample.push_back(cases[best - new_pairs.begin()]);
-    for (const std::string& covered : std::exchange(*best, {})) {
-      for (auto& pairs : new_pairs) pairs.erase(covered);
-    }
-  }
+/// The one whose flags, dtypes and choices are furthest from the first's.
+const Step& most_unusual(const std::vector<Step>& steps) {
+  const auto distance = [&](const Step& step) {
+    return std::ranges::count_if(step.space.statics(), [&](const auto& param) {
+      return !parse_integer(param.second.text()) && param.second != steps.front().space.statics().at(param.first);
+    });
+  };
+  return *std::ranges::max_element(steps, {}, distance);
 }
 
 }  // namespace
 
 TEST_CASE_METHOD(Library, "every op and template compiles by default for each GPU, with no spills") {
   start();
-  check_defaults_compile(GENERATE(80, 86, 89, 90, 100, 120));
+  constexpr std::array kOtherGpus{80, 86, 89, 100, 120};
+  const std::size_t turn = GENERATE_COPY(range(std::size_t{0}, kOtherGpus.size()));
+  check_defaults_compile(kOtherGpus.at(turn), turn, kOtherGpus.size());
+  if (turn == 0) check_defaults_compile(90, 0, 1);
 }
 
 TEST_CASE_METHOD(Library, "every op and template compiles by default with NVRTC 12.4") {
   if (!is_file(oldest_nvrtc())) return skip("tools/test.sh installs NVRTC 12.4");
   start(oldest_nvrtc());
   REQUIRE(engine->compiler().nvrtc().version == 12040);
-  check_defaults_compile(GENERATE(80, 90));
+  check_defaults_compile(90, 0, 1);
+  if (full_run()) check_defaults_compile(80, 0, 1);
 }
 
 TEST_CASE_METHOD(Library, "every op's flags, precisions and back ends compile together") {
   start();
-  for (const std::string& name : engine->registry().op_names()) {
-    const auto op = engine->registry().op(name);
-    std::vector<Params> cases;
-    for (const OpCase& each : op->cases()) cases.push_back(each.params);
-    if (!full_run()) cases = pairwise_sample(op->schema(), cases);
+  StepsByKernel steps;
+  const Strings names = engine->registry().op_names();
+  for (const std::string& name : names) add_steps(steps, name, {}, 90);
+  for (const std::string& name : names) {
+    const std::vector<OpCase> cases = engine->registry().op(name)->cases();
     REQUIRE_FALSE(cases.empty());
-    for (const Params& params : cases) check_compiles(name, params, 90);
-    std::printf("%s: %zu cases\n", name.c_str(), cases.size());
+    for (const OpCase& each : cases) add_steps(steps, name, each, 90);
+  }
+  for (const auto& [name, kernels] : steps) {
+    for (const Step& step : full_run() ? std::span(kernels) : std::span(&most_unusual(kernels), 1)) {
+      CAPTURE(name, format_params(step.space.statics()));
+      check_compiles(step, 90);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "plan/op_definition.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "tuner/verification_manifest.hpp"
@@ -27,6 +28,30 @@ TEST_CASE("one norm hides neither a dead row, nor a leak through a mask, nor a N
   result[7] = 1e-4;
   CHECK_THAT(fault_of(result, reference), has("row 7 should be zero"));
   CHECK_THAT(fault_of({1.02, 1.02}, {1, 1}), has("the band"));
+}
+
+TEST_CASE("masked entries are judged apart, so they drown no error") {
+  const auto masked_fault = [](std::vector<double> result, std::vector<double> reference) {
+    const std::string fault = set_masked_aside(result, reference, 1e-2);
+    return fault.empty() ? compare_rows(result, reference, std::array<std::int64_t, 1>{}, 1e-2).fault : fault;
+  };
+  CHECK(masked_fault({1, -999424, -INFINITY}, {1, -1e6, -INFINITY}).empty());
+  CHECK_THAT(masked_fault({2, -1e6}, {1, -1e6}), has("row 0 is off"));
+  for (const double wrong : {0.0, -double{INFINITY}, double{NAN}}) {
+    CHECK_THAT(masked_fault({1, wrong}, {1, -1e6}), has("a masked entry"));
+  }
+  CHECK_THAT(masked_fault({1, -1e9}, {1, -INFINITY}), has("should be -inf"));
+}
+
+TEST_CASE("a gradient that cancels is bounded by the size of its terms") {
+  const auto cancelled_fault = [](std::vector<double> result, std::vector<double> reference) {
+    restore_cancelled(result, reference);
+    return fault_of(result, reference);
+  };
+  const std::vector<double> traces{30 * kCancellationTrace, -40 * kCancellationTrace};
+  CHECK(cancelled_fault({0.1, 0.2}, traces).empty());
+  CHECK_FALSE(cancelled_fault({1, 2}, traces).empty());
+  CHECK_THAT(cancelled_fault({0, 1e-4}, {0, 0}), has("should be zero"));
 }
 
 TEST_CASE("a sample of rows has both ends") {

@@ -73,13 +73,14 @@ Cost DescribedOp::cost(const Params& params) const {
 std::optional<SizeValues> DescribedOp::rows_to_check(const Params& params, const TensorSpec& output) const {
   constexpr double kCheapFlops = 1e10;
   constexpr double kCheapElements = 3e6;
-  constexpr std::int64_t kSampledRows = 2048;
+  constexpr std::int64_t kSampledGradientRows = 4096;
   const SizeValues extents = reference::row_extents(output, params);
   // A backward computes everything anyway.
+  const bool is_backward = backward().empty();
+  const std::int64_t most = is_backward ? kSampledGradientRows : description_.sampled_rows;
   const bool cheap =
-      element_count(output, params) <= kCheapElements && (backward().empty() || cost(params).flops <= kCheapFlops);
-  return reference::rows_of(cheap ? reference::whole_grid(extents) : reference::sampled_grid(extents, kSampledRows),
-                            extents);
+      element_count(output, params) <= kCheapElements && (is_backward || cost(params).flops <= kCheapFlops);
+  return reference::rows_of(cheap ? reference::whole_grid(extents) : reference::sampled_grid(extents, most), extents);
 }
 
 double DescribedOp::single_band(const Params& statics) {

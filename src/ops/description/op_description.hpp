@@ -30,7 +30,8 @@ struct OpDescription {
   std::vector<Requirement> size_rules{};
   double (*flops)(const Params& params);
   Maths maths;
-  bool is_module = false;  // It chains several products, and so gets twice the error band.
+  bool is_module = false;            // It chains several products, and so gets twice the error band.
+  std::int64_t sampled_rows = 1024;  // Of a large problem.
   Cases (*cases)();
 };
 

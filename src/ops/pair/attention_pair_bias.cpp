@@ -231,6 +231,7 @@ OpDescription describe_attention_pair_bias() {
       .flops = flops,
       .maths = maths,
       .is_module = true,
+      .sampled_rows = 48,  // Each needs a whole row of z.
       .cases = cases};
 }
 

@@ -1,0 +1,84 @@
+#include <set>
+
+#include "ops/library.hpp"
+#include "support/catch.hpp"
+#include "tuner/test_data.hpp"
+
+namespace warpkiln::test {
+using namespace detail;
+namespace {
+
+std::vector<TestBuffer> buffers_of(const std::string& name, const OpCase& each) {
+  SizeValues sizes;
+  const Problem problem = Problem::make(Registry(op_library()).op(name), each.params, &sizes);
+  return make_test_buffers(problem, {}, slots_for_case(problem, sizes, each), DataMode::random);
+}
+
+}  // namespace
+
+TEST_CASE("every case of every op meets the op's own rules") {
+  for (const OpEntry& entry : op_library()) {
+    const auto op = entry.make();
+    for (const OpCase& each : op->cases()) {
+      SizeValues sizes;
+      const Problem problem = Problem::make(op, each.params, &sizes);
+      CAPTURE(problem.describe(sizes));
+      CHECK_NOTHROW(op->check(problem.statics));
+      CHECK_NOTHROW(check_requirements(*op, problem.statics, slots_for_case(problem, sizes, each)));
+    }
+  }
+}
+
+TEST_CASE("the cases of a pair-stack op take every value of every flag and choice") {
+  for (const OpEntry& entry : op_library()) {
+    const auto op = entry.make();
+    if (op->backward().empty()) continue;
+    std::set<std::string> seen;
+    for (const OpCase& each : op->cases()) {
+      for (const auto& [name, value] : op->schema().complete(each.params)) seen.insert(name + "=" + value.text());
+    }
+    seen.insert({"backend=auto", "precision=default"});  // Each stands for another value.
+    for (const ParamSpec& spec : op->schema().statics) {
+      if (spec.kind != ParamSpec::Kind::flag && spec.kind != ParamSpec::Kind::choice) continue;
+      for (const std::string& value : spec.choices.empty() ? Strings{"true", "false"} : spec.choices) {
+        CAPTURE(op->name(), spec.name, value);
+        CHECK(seen.contains(spec.name + "=" + value));
+      }
+    }
+  }
+}
+
+TEST_CASE("test data has a row and a column with no key, and key counts at and past both ends") {
+  const auto block = buffers_of("triangle_attention_block", {{{"L", 300}}});
+  const TestBuffer& mask = *find_named(block, "mask");
+  double dropped = 0;
+  double kept = 0;
+  for (std::int64_t token = 0; token < 300; ++token) {
+    dropped += mask.value(300 + token) + mask.value(300 * token + 1);
+    kept += mask.value(token);
+  }
+  CHECK(dropped == 0);
+  CHECK(kept > 240);
+
+  const auto attention = buffers_of("triangle_attention", {{{"Q", 20}, {"has_lengths", true}}});
+  const InputReader lengths = find_named(attention, "lengths")->reader();
+  CHECK(lengths(0) > 20);
+  CHECK(lengths(1) == 0);
+}
+
+TEST_CASE("sizes that do not go together are refused before any data is made") {
+  CHECK_THAT(error_of([] { buffers_of("attention_pair_bias", {{{"B", 2}, {"S", 3}}}); }), has("a multiple"));
+}
+
+TEST_CASE("the rows checked of a huge output are few, and reach both ends") {
+  const auto op = Registry(op_library()).op("triangle_multiply");
+  SizeValues sizes;
+  const Problem problem = Problem::make(op, {{"L", 4096}}, &sizes);
+  const SizeValues rows = op->rows_to_check(problem.params(sizes), op->tensors(problem.statics).back()).value();
+  CHECK(rows.size() > 500);
+  CHECK(rows.size() <= 1024);
+  CHECK(rows.front() == 0);
+  CHECK(rows.back() == 4096 * 4096 - 1);
+}
+
+}  // namespace warpkiln::test
