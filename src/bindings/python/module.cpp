@@ -81,6 +81,11 @@ void bind_engine(nb::module_& module) {
              self.engine->bundles().compare(definition->kernel());
              return LoadedTemplate{self.engine, std::move(definition)};
            })
+      .def("builtin_template",
+           [](const EngineHandle& self, const std::string& name) {
+             auto definition = std::make_shared<const TemplateDefinition>(KernelTemplate::builtin(name));
+             return LoadedTemplate{self.engine, std::move(definition)};
+           })
       .def("op", [](const EngineHandle& self, const std::string& name,
                     const nb::dict& attributes) { return NamedOp(self.engine, name, params_from(attributes)); })
       .def("compile",
