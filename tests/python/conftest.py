@@ -16,7 +16,11 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("BUNDLES", "TRUSTED_KEYS", "RECORD", "COMPILE", "TUNE", "LOG"):
             patch.delenv(f"WARPKILN_{name}", raising=False)
-        patch.setenv("WARPKILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # The processes of pytest-xdist share one, so that no kernel is compiled twice.
+        folder = tmp_path_factory.getbasetemp()
+        cache = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
+        cache.mkdir(mode=0o700, exist_ok=True)
+        patch.setenv("WARPKILN_CACHE_DIR", str(cache))
         yield
 
 

@@ -14,6 +14,10 @@ torch = pytest.importorskip("torch", minversion="2.10", reason="needs PyTorch; s
 ops = pytest.importorskip("warpkiln.torch")
 CompileCounter = pytest.importorskip("torch._dynamo.testing").CompileCounterWithBackend
 
+from comparing import as_list  # noqa: E402
+from problems import Problems  # noqa: E402
+from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
+
 # The portable kernel takes its tensors as plain addresses.
 PORTABLE = {"backend": "portable"}
 # Made at import, since a type's way of being read is looked up once.
@@ -101,6 +105,35 @@ def test_real_outputs_agree_with_the_shape_function():
         checks = ("test_schema", "test_faketensor")
         outcome = torch.library.opcheck(torch.ops.warpkiln.gated_gemm.default, tensors, arguments, test_utils=checks)
         assert set(outcome.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("case", ["channels first", "layers", "projected", "auxiliaries", "given heads"])
+def test_real_pair_outputs_agree_with_the_shape_function(driver, case):
+    def forms(device):
+        name, tensors, attributes = SHAPE_CASES[case](Problems(device))
+        result = getattr(ops, name)(**tensors, **attributes)
+        return type(result), [(each.shape, each.dtype) for each in as_list(result)]
+
+    assert forms("cpu") == forms("meta") and driver.launches()
+
+
+@pytest.mark.parametrize("op", [ops.triangle_attention, torch.ops.warpkiln.triangle_attention])
+def test_the_attention_trains_with_one_forward(driver, op):
+    tensors = Problems("cpu").triangle_attention(keys=9)
+    leaves = requiring_grad(tensors)
+    o, _ = op(**tensors, scale=0.3, statistics=True)
+    forward = driver.launches()[-1].kernel
+    gradients = torch.autograd.grad(o, leaves, torch.zeros_like(o))
+    backward = [launch.kernel for launch in driver.launches()]
+    assert [each.shape for each in gradients] == [each.shape for each in leaves]
+    assert backward and forward not in backward
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_out_takes_the_main_output_of_several(requires_grad):
+    out = half(5, 16)
+    y, mean = ops.layer_norm(half(5, 16, requires_grad=requires_grad), mean=True, out=out)
+    assert y is out and (mean.shape, mean.dtype) == ((5,), torch.float32)
 
 
 def test_out_is_written_in_place(driver):
