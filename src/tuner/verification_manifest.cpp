@@ -15,7 +15,9 @@ using Entry = VerificationManifest::Entry;
 
 constexpr std::int64_t kFormat = 1;
 
-auto identity(const Entry& entry) { return std::tie(entry.op, entry.kernel, entry.dtype, entry.precision); }
+auto identity(const Entry& entry) {
+  return std::tie(entry.op, entry.kernel, entry.dtype, entry.precision, entry.backend);
+}
 
 std::string static_or_empty(const Params& statics, std::string_view name) {
   return statics.contains(name) ? text_of(statics, name) : "";
@@ -83,10 +85,10 @@ void VerificationManifest::update(const std::vector<CaseResult>& results) {
     std::erase_if(entries, [&](const Entry& entry) { return entry.op == result.op; });
   }
   for (const CaseResult& result : results) {
-    for (const auto& kernel : result.kernels) {
+    for (const auto& [kernel, specific] : result.kernels) {
       const Entry fresh{.op = result.op,
                         .kernel = kernel->name(),
-                        .backend = kernel->manifest.arch_specific ? "hopper" : "portable",
+                        .backend = specific ? "hopper" : "portable",
                         .dtype = static_or_empty(result.statics, "dtype"),
                         .precision = static_or_empty(result.statics, "precision"),
                         .source_hash = short_hash(*kernel)};

@@ -57,8 +57,7 @@ std::vector<PlannedCase> plan_cases(Engine& engine, const std::string& name, con
     }
     const CallSlots slots = slots_for_case(problem, sizes, each);
     for (const Step& step : plan_for(problem, slots, {target, engine.book()}).steps) {
-      const auto kernel = op->kernel(step.recipe.label.name);
-      if (std::count(result.kernels.begin(), result.kernels.end(), kernel) == 0) result.kernels.push_back(kernel);
+      result.kernels.emplace(op->kernel(step.recipe.label.name), step.recipe.arch.specific);
       engine.pool().submit(
           [self = engine.shared_from_this(), recipe = step.recipe] { self->resolver().resolve(recipe); });
     }

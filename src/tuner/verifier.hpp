@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct CaseResult {
   std::string description;
   Params statics;
   std::string op;
-  std::vector<std::shared_ptr<const KernelTemplate>> kernels;
+  std::set<std::pair<std::shared_ptr<const KernelTemplate>, bool>> kernels;  // Each with whether it needs this chip.
   Verdict verdict;
 };
 

@@ -57,9 +57,9 @@ Report verify(Invocation& invocation) {
   VerificationManifest manifest{
       target_of(Driver::get().device_of(nullptr)), provenance.driver, provenance.nvrtc, provenance.time, {}};
   manifest.update(results);
-  std::vector<Strings> rows{{"OP", "KERNEL", "DTYPE", "PRECISION", "CASES", "ERROR", "BAND", "STATUS"}};
+  std::vector<Strings> rows{{"OP", "KERNEL", "BACKEND", "DTYPE", "PRECISION", "CASES", "ERROR", "BAND", "STATUS"}};
   for (const auto& entry : manifest.entries) {
-    rows.push_back({entry.op, entry.kernel, entry.dtype, entry.precision, std::to_string(entry.cases),
+    rows.push_back({entry.op, entry.kernel, entry.backend, entry.dtype, entry.precision, std::to_string(entry.cases),
                     fmt::format("{:.2g}", entry.error), fmt::format("{:.2g}", entry.band),
                     entry.passed ? "passed" : "FAILED"});
   }
