@@ -10,8 +10,9 @@
 
 namespace warpkiln {
 
-/// With `ALIGNED`, the contiguous axis of every tensor can be moved in whole, aligned pieces.
-template <class T, int WIDTH, int LANES, int ROWS, int THREADS, bool ALIGNED>
+/// The last two say whether the contiguous axis of every plain, and of every turned, tensor can be moved in whole,
+/// aligned pieces.
+template <class T, int WIDTH, int LANES, int ROWS, int THREADS, bool PLAIN_ALIGNED, bool TURNED_ALIGNED>
 struct RowSlab {
   static constexpr int kPiece = Piece<T>::kSize;
   static constexpr int kPieces = ceil_div(WIDTH, kPiece* LANES);
@@ -70,7 +71,7 @@ struct RowSlab {
     }
   };
 
-  template <bool TURNED>
+  template <bool TURNED, bool ALIGNED = TURNED ? TURNED_ALIGNED : PLAIN_ALIGNED>
   struct Tensor {
     T* data;
     GridStrides strides;
@@ -81,14 +82,18 @@ struct RowSlab {
     /// Before the block synchronises and reads.
     WARPKILN_INLINE void fetch(const RowGrid& grid, u32 first_row) const {
       if (!TURNED) return;
-      for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists) {
-        if constexpr (ALIGNED) {
+      if constexpr (ALIGNED) {
+        for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists, int /*count*/) {
           if (exists) copy_async(shared, global, 16);
-        } else {
-          shared_at<T>(shared) = exists ? *global : T();
-        }
-      });
-      if constexpr (ALIGNED) commit_async_copies();
+        });
+        commit_async_copies();
+      } else {
+        T elements[ceil_div(WIDTH * ROWS, THREADS)];  // All are asked for before any is used.
+        for_each_unit(grid, first_row,
+                      [&](T* global, u32, bool exists, int count) { elements[count] = exists ? *global : T(); });
+        for_each_unit(grid, first_row,
+                      [&](T*, u32 shared, bool, int count) { shared_at<T>(shared) = elements[count]; });
+      }
     }
 
     WARPKILN_INLINE void read(Share& share, GridPlace place, int pass) const {
@@ -133,7 +138,7 @@ struct RowSlab {
       if (!TURNED) return;
       using Unit = Either<ALIGNED, Piece<T>, T>;
       __syncthreads();
-      for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists) {
+      for_each_unit(grid, first_row, [&](T* global, u32 shared, bool exists, int /*count*/) {
         if (exists) *reinterpret_cast<Unit*>(global) = shared_at<Unit>(shared);
       });
     }
@@ -153,11 +158,11 @@ struct RowSlab {
       const GridPlace place = grid.at(first_row + row);
       const bool exists = padded ? first_row + row < grid.rows : place.exists;
       T* global = data + place.offset(strides) + threadIdx.x / kAcross * channel_stride;
-#pragma unroll 32
+#pragma unroll
       for (int first = 0; first < WIDTH; first += kDown) {
         const int channel = first + threadIdx.x / kAcross;
         if (WIDTH % kDown == 0 || channel < WIDTH) {
-          visit(global + first * channel_stride, turned_at(channel, row), exists);
+          visit(global + first * channel_stride, turned_at(channel, row), exists, first / kDown);
         }
       }
     }

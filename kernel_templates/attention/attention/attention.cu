@@ -15,15 +15,24 @@ struct RunningSoftmax {
   float sum[2] = {};  // Over this lane's keys alone, until `close`.
   Shape::Channels weighted = {};
 
-  /// Makes a tile's weights. Any shift of the logits gives the same softmax, so unless the maximum is an output it is
-  /// raised only when the weights grow too large for it.
-  WARPKILN_INLINE void take(Shape::Weights& weights, const Shape::Logits& logits, bool first_tile) {
+  /// Turns a tile's products into weights. Any shift of the logits gives the same softmax, so unless the maximum is an
+  /// output it is raised only when the weights grow too large for it.
+  WARPKILN_INLINE void take(Shape::Weights& weights, Shape::Logits& logits, const Shape::Logits& bias, float scale,
+                            const TileMask<Shape>& mask, bool first_tile) {
     constexpr float kLargestSum = 4096;
     float added[2];
-    bool raise = EXACT_MAXIMUM || first_tile;
-    if (!raise) {
+    bool raise = true;
+    if (!EXACT_MAXIMUM && !first_tile && mask.is_whole()) {
+      // One straight run, so that the rest of the arithmetic fills the gaps between exponentials.
+      asm volatile("" : "+f"(scale));
+      mask.add_terms(logits, scale, bias);
+      mask.replace_masked(logits, kMaskedLogit);
       weigh(weights, added, logits);
       raise = __any_sync(~0U, !(added[0] + added[1] <= kLargestSum));
+    } else {
+      mask.add_terms(logits, scale, bias);
+      mask.replace_masked(logits, kMaskedLogit);
+      mask.replace_absent(logits, -infinity());
     }
     if (raise) {
       raise_maximum(logits);
@@ -102,6 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const auto inputs = WARPKILN_ATTENTION_INPUTS(nullptr);
   const Heads<const T> gates = WARPKILN_HEADS(gate);
   Loop loop(inputs, inputs.k, inputs.v);
+  const Shape::Turns turns;
 
   for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
     const Loop::Item item = loop.item(number);
@@ -134,10 +144,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         Product::start(logits, own_queries[row], stage.first(row), false);
         if (row == 0) read_bias<Shape, false>(tile_bias, stage.bias(), loop.warp_token);
         Product::finish(logits);
-        tile_masks[row].add_terms(logits, scale, tile_bias);
-        tile_masks[row].overwrite(logits, kMaskedLogit, -infinity());
+        turns.take(logits);
         Shape::Weights weights;
-        softmax[row].take(weights, logits, key == 0);
+        softmax[row].take(weights, logits, tile_bias, scale, tile_masks[row], key == 0);
+        turns.pass();
         Product::start<true>(softmax[row].weighted, weights, stage.second(row), true);
       }
 #pragma unroll

@@ -3,7 +3,7 @@
 #include "device/row_slab.cuh"
 
 using namespace warpkiln;
-using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED>;
+using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED, TURNED_ALIGNED>;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_rows(T* y, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, i64 y_channel_stride, T* x,

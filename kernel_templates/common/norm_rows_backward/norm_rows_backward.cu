@@ -7,7 +7,7 @@
 #include "device/row_slab.cuh"
 
 using namespace warpkiln;
-using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED>;
+using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED, TURNED_ALIGNED>;
 
 /// Adds the warps' sums in a fixed order.
 WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[SUMS]) {

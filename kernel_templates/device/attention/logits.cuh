@@ -53,8 +53,7 @@ class TileMask {
     }
   }
 
-  /// Puts `masked` in the place of masked keys, and `absent` in that of keys that do not exist.
-  WARPKILN_INLINE void overwrite(typename S::Logits& sums, float masked, float absent) const {
+  WARPKILN_INLINE void replace_masked(typename S::Logits& sums, float masked) const {
     if constexpr (S::kMasking == Masking::replace) {
       u32 own = 0;
 #pragma unroll
@@ -64,7 +63,14 @@ class TileMask {
         sums[index] = (own & 1U << (index % 16 / 4 * 8 + index % 2)) != 0 ? sums[index] : masked;
       }
     }
-    if (const int left = mask_.limit - first_key_; left < S::kTile) {
+  }
+
+  WARPKILN_INLINE bool is_whole() const { return mask_.limit - first_key_ >= S::kTile; }
+
+  /// For keys that do not exist.
+  WARPKILN_INLINE void replace_absent(typename S::Logits& sums, float absent) const {
+    if (!is_whole()) {
+      const int left = mask_.limit - first_key_;
       asm volatile("");  // Keeps this a branch, which only the last tile takes.
 #pragma unroll
       for (int index = 0; index < S::kTile / 2; ++index) {

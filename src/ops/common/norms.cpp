@@ -28,7 +28,8 @@ Params common_statics(const PlanBuilder& builder, const RowNorm& job, const RowV
           {"CENTRED", job.norm.kind == "layer"},
           {"X_TURNED", x.turned},
           {"Y_TURNED", y.turned},
-          {"ALIGNED", job.aligned}};
+          {"ALIGNED", job.aligned},
+          {"TURNED_ALIGNED", job.turned_aligned}};
 }
 
 Bindings common_bindings(const PlanBuilder& builder, const RowNorm& job, const RowView& x) {

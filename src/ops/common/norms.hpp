@@ -54,7 +54,8 @@ struct RowNorm {
   Norm norm;
   RowGrid grid;
   std::int64_t width = 0;
-  bool aligned = true;  // Every view can be moved in aligned pieces of 16 bytes.
+  bool aligned = true;  // Every view that is not turned can be moved in aligned pieces of 16 bytes.
+  bool turned_aligned = true;
   /// Where the columns of grad_y sum to zero, this receives the column sums of grad_x, with no loss to cancellation.
   std::string balanced_sums = kNull;
 

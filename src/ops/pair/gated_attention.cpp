@@ -71,6 +71,14 @@ void take_projections(PlanBuilder& builder, GatedAttention& module, const Column
   module.attention.v = module.heads_of(projected[2]);
 }
 
+/// Softmax ignores what all keys have in common, so their gradients sum to zero. Summing them would give only noise.
+void take_key_biases(PlanBuilder& builder, HeadNorm& norm, Layer& layer) {
+  const std::string grad_bias = wanted(builder, std::exchange(layer.bias, ""));
+  if (norm.applies()) norm.balanced_sums = grad_bias;
+  const Parts nothing{kNull, "0", kInner};
+  nothing.finish(builder, norm.applies() ? std::exchange(norm.norm.grad_bias, kNull) : grad_bias, "0", kInner);
+}
+
 }  // namespace
 
 void GatedAttention::forward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias) {
@@ -135,9 +143,8 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   if (bias.wanted) bias.take(parts, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
     HeadNorm head_norm(builder, *this, part);
+    if (part == 1 && projects(builder) && !norms_each_head) take_key_biases(builder, head_norm, layers[part]);
     if (!head_norm.applies()) continue;
-    // Softmax ignores what all keys have in common, so their gradients sum to zero.
-    if (part == 1 && !norms_each_head) head_norm.balanced_sums = wanted(builder, std::exchange(layers[part].bias, ""));
     const RowView in_place = HeadNorm::view(grads[part]);
     head_norm.backward(builder, in_place, HeadNorm::view(projected[part]), in_place);
   }

@@ -23,11 +23,13 @@ RowView view(const PlanBuilder& builder, const std::string& name) {
 }
 
 Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  const bool turns = view_by_axis_names(statics, tensors, "x").turned ||
-                     view_by_axis_names(statics, tensors, "y").turned ||
-                     view_by_axis_names(statics, tensors, "grad_y").turned;
-  return {all_rows_aligned(statics, tensors, {"x", "y", "grad_x", "grad_y"}) +
-          (turns ? " && N * sizeof(dtype) % 16 == 0" : "")};
+  Strings plain;
+  Strings turned;
+  for (const char* name : {"x", "y", "grad_x", "grad_y"}) {
+    (view_by_axis_names(statics, tensors, name).turned ? turned : plain).emplace_back(name);
+  }
+  return {all_rows_aligned(statics, tensors, plain),
+          all_rows_aligned(statics, tensors, turned) + (turned.empty() ? "" : " && N * sizeof(dtype) % 16 == 0")};
 }
 
 std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
@@ -35,8 +37,11 @@ std::vector<Requirement> requirements(const Params& statics, const Planner::Tens
 }
 
 RowNorm norm_of(const PlanBuilder& builder) {
-  return {
-      Norm::of(builder, "layer", ""), {"B", "1", "N"}, integer_of(builder.statics(), "C"), builder.variant("aligned")};
+  return {Norm::of(builder, "layer", ""),
+          {"B", "1", "N"},
+          integer_of(builder.statics(), "C"),
+          builder.variant("aligned"),
+          builder.variant("turned_aligned")};
 }
 
 void forward(PlanBuilder& builder) {
@@ -50,10 +55,12 @@ void backward(PlanBuilder& builder) {
 
 }  // namespace
 
-Planner layer_norm_planner() { return {{"norm_rows"}, {"aligned"}, variant_tests, requirements, forward}; }
+Planner layer_norm_planner() {
+  return {{"norm_rows"}, {"aligned", "turned_aligned"}, variant_tests, requirements, forward};
+}
 
 Planner layer_norm_backward_planner() {
-  return {{"norm_rows_backward", "sum_rows"}, {"aligned"}, variant_tests, requirements, backward};
+  return {{"norm_rows_backward", "sum_rows"}, {"aligned", "turned_aligned"}, variant_tests, requirements, backward};
 }
 
 }  // namespace warpkiln::detail
