@@ -8,7 +8,7 @@ using namespace warpkiln;
 
 // The manifests list precisions and maskings in the order of the enumerations.
 using Shape = AttentionShape<T, BIAS_T, BIAS_IN_BASE_2, static_cast<Precision>(PRECISION), WGMMA,
-                             static_cast<Masking>(MASKING), D, PADDED_D, TILE, WARPGROUPS, IN_TURNS>;
+                             static_cast<Masking>(MASKING), D, PADDED_D, TILE, WARPGROUPS>;
 using Product = Shape::Product;
 using Own = OwnTokens<Shape>;
 

@@ -96,6 +96,21 @@ struct RowSlab {
       }
     }
 
+    /// Brings a slab into L2.
+    WARPKILN_INLINE void prefetch(const RowGrid& grid, u32 first_row) const {
+      if constexpr (TURNED && ALIGNED) {
+        for_each_unit(grid, first_row, [&](T* global, u32, bool exists, int) {
+          if (exists) prefetch_to_l2(global);
+        });
+      } else if constexpr (ALIGNED) {
+        constexpr int kAcross = THREADS / ROWS;
+        const GridPlace place = grid.at(first_row + threadIdx.x / kAcross);
+        for (int piece = threadIdx.x % kAcross * 4; piece < WIDTH / kPiece && place.exists; piece += 4 * kAcross) {
+          prefetch_to_l2(data + place.offset(strides) + piece * kPiece);
+        }
+      }
+    }
+
     WARPKILN_INLINE void read(Share& share, GridPlace place, int pass) const {
       const T* row = data + place.offset(strides);
 #pragma unroll

@@ -24,7 +24,7 @@ struct RunningSoftmax {
     bool raise = true;
     if (!EXACT_MAXIMUM && !first_tile && mask.is_whole()) {
       // One straight run, so that the rest of the arithmetic fills the gaps between exponentials.
-      asm volatile("" : "+f"(scale));
+      asm volatile("");
       mask.add_terms(logits, scale, bias);
       mask.replace_masked(logits, kMaskedLogit);
       weigh(weights, added, logits);
@@ -111,7 +111,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const auto inputs = WARPKILN_ATTENTION_INPUTS(nullptr);
   const Heads<const T> gates = WARPKILN_HEADS(gate);
   Loop loop(inputs, inputs.k, inputs.v);
-  const Shape::Turns turns;
 
   for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
     const Loop::Item item = loop.item(number);
@@ -144,10 +143,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         Product::start(logits, own_queries[row], stage.first(row), false);
         if (row == 0) read_bias<Shape, false>(tile_bias, stage.bias(), loop.warp_token);
         Product::finish(logits);
-        turns.take(logits);
         Shape::Weights weights;
         softmax[row].take(weights, logits, tile_bias, scale, tile_masks[row], key == 0);
-        turns.pass();
         Product::start<true>(softmax[row].weighted, weights, stage.second(row), true);
       }
 #pragma unroll

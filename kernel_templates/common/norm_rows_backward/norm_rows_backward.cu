@@ -79,6 +79,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
       __syncthreads();
       input.fetch(grid, first_row);
       incoming.fetch(grid, first_row);
+      input.prefetch(grid, first_row + gridDim.x * ROWS);
+      incoming.prefetch(grid, first_row + gridDim.x * ROWS);
       wait_async_copies<0>();
       __syncthreads();
     }

@@ -56,7 +56,6 @@ struct QueriesPass {
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     Loop loop(inputs, inputs.k, inputs.v);
-    const typename S::Turns turns;
     for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
       const auto item = loop.item(number);
       Row rows[ROWS];
@@ -86,9 +85,7 @@ struct QueriesPass {
           Product::start(grad_weights, rows[row].grad_o, stage.second(row), false);
           read_bias<S, false>(bias, stage.bias(), loop.warp_token);
           Product::finish(sums, grad_weights);
-          turns.take(sums);
           to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, masks[row], rows[row].queries);
-          turns.pass();
           typename S::Weights grad_logits;
           Product::chain(grad_logits, sums);
           Product::template start<true>(rows[row].grad_q, grad_logits, stage.first(row), true);
@@ -174,7 +171,6 @@ struct KeysPass {
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     Loop loop(inputs, inputs.q, gradients.grad_o, gradients.streamed_statistics);
-    const typename S::Turns turns;
     for (u32 number = blockIdx.x; number < loop.items(); number += gridDim.x) {
       const auto item = loop.item(number);
       const auto next = loop.item(number + gridDim.x);
@@ -191,7 +187,7 @@ struct KeysPass {
         loop.load_ahead();
         const auto stage = loop.acquire();
 #pragma unroll
-        for (int row = 0; row < ROWS; ++row) meet(rows[row], stage, row, loop.warp_token, inputs.scale, turns);
+        for (int row = 0; row < ROWS; ++row) meet(rows[row], stage, row, loop.warp_token, inputs.scale);
 #pragma unroll
         for (Row& row : rows) Product::finish(row.grad_k, row.grad_v);
         loop.release();
@@ -219,15 +215,13 @@ struct KeysPass {
     own.ready(row.v);
   }
 
-  static WARPKILN_INLINE void meet(Row& row, typename Loop::Stage stage, int position, int warp_token, float scale,
-                                   const typename S::Turns& turns) {
+  static WARPKILN_INLINE void meet(Row& row, typename Loop::Stage stage, int position, int warp_token, float scale) {
     typename S::Logits sums;
     typename S::Logits grads;
     typename S::Logits bias;
     Product::start(sums, row.k, stage.first(position), false);
     Product::start(grads, row.v, stage.second(position), false);
     Product::finish(sums, grads);
-    turns.take(sums);
     read_bias<S, true>(bias, stage.bias(), warp_token);
 #pragma unroll
     for (int index = 0; index < S::kTile / 2; ++index) {
@@ -245,7 +239,6 @@ struct KeysPass {
     Product::chain(grad_logits, grads);
     Product::template start<true>(row.grad_v, weights, stage.second(position), true);
     Product::template start<true>(row.grad_k, grad_logits, stage.first(position), true);
-    turns.pass();
   }
 
   static WARPKILN_INLINE void close(Row& row, const OwnTokens<S>& own, float scale,
@@ -285,7 +278,6 @@ struct BiasPass {
     const int end = i64{size.rows} * (number + 1) / slices;
 
     Stages ring({u32(begin), u32(end)});
-    const typename S::Turns turns;
     const auto load_ahead = [&] {
       ring.fill(kStageBytes, [&](Count& rows, u32 stage, Barrier arrived) {
         load_stage(stage, inputs, gradients, {batch, int(rows.next++), head}, first_query, first_key, arrived);
@@ -325,9 +317,7 @@ struct BiasPass {
       Product::start(sums[0], own[0], keys_of(stage), false);
       Product::start(sums[1], own[1], keys_of(stage)[1], false);
       Product::finish(sums[0], sums[1]);
-      turns.take(sums[0]);
       to_logit_gradients<S>(sums[0], sums[1], bias, inputs.scale, mask, queries);
-      turns.pass();
       ring.release();
 #pragma unroll
       for (int index = 0; index < S::kTile / 2; ++index) total[index] += sums[0][index];

@@ -7,7 +7,6 @@
 
 #include "device/band/multiplier.cuh"
 #include "device/ptx/tma.cuh"
-#include "device/turns.cuh"
 
 namespace warpkiln {
 
@@ -81,12 +80,11 @@ struct KeyMasks {
 
 /// The types and sizes of one kernel. A warp owns 16 tokens, and meets the other side's `TILE` at a time.
 template <class T, class BIAS_T, bool BIAS_IN_BASE_2, Precision PRECISION, bool WGMMA, Masking MASKING, int WIDTH,
-          int PADDED, int TILE, int WARPGROUPS, bool IN_TURNS>
+          int PADDED, int TILE, int WARPGROUPS>
 struct AttentionShape {
   using Element = T;
   using Bias = BIAS_T;
   using Product = Multiplier<T, PRECISION, WGMMA, false>;
-  using Turns = warpkiln::Turns<WARPGROUPS, IN_TURNS>;
   using Mask = KeyMask<MASKING>;
   static constexpr Masking kMasking = MASKING;
   static constexpr bool kWgmma = WGMMA;

@@ -46,7 +46,7 @@ struct NormTable {
   u32 address;
 };
 
-/// `PADDED` columns, of which `WIDTH` exist, either in lane order or in their own.
+/// `PADDED` columns, of which `WIDTH` exist, either in lane order or in their own. The grid must have one axis.
 template <class T, int WIDTH, int PADDED, bool LANE_ORDER = true>
 struct Band {
   static constexpr int kStepDepth = 32 / sizeof(T);
@@ -100,8 +100,10 @@ struct Band {
     float shift[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float mean = KIND == NormKind::layer ? row_mean(half, [](float sum, float x) { return sum + x; }) : 0.0F;
-      const float variance = row_mean(half, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
+      const float mean =
+          KIND == NormKind::layer ? row_mean(half, blockIdx.y, [](float sum, float x) { return sum + x; }) : 0.0F;
+      const float variance =
+          row_mean(half, blockIdx.z, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
       scale[half] = rsqrtf(variance + eps);
       shift[half] = -mean * scale[half];
     }
@@ -141,15 +143,15 @@ struct Band {
     return (step / 2 + 1) * kGroupColumns<T> <= WIDTH || piece_column<T>(step / 2) < WIDTH;
   }
 
+  /// `zero` is one that the compiler cannot see through, and another for each pass. Otherwise it unpacks 16-bit words
+  /// once and keeps twice as many floats, which wide rows have no room for.
   template <class Add>
-  WARPKILN_INLINE float row_mean(int half, Add add) const {
+  WARPKILN_INLINE float row_mean(int half, u32 zero, Add add) const {
     float sums[2] = {};
 #pragma unroll
     for (int side = 0; side < 2 * kSteps; ++side) {
       if (!holds(side / 2, side % 2)) continue;
-      // A fresh copy each time, so that the compiler keeps the packed words and not twice as many floats.
-      u32 word = steps[side / 2][side % 2 * 2 + half];
-      if constexpr (sizeof(T) == 2) asm volatile("" : "+r"(word));
+      const u32 word = steps[side / 2][side % 2 * 2 + half] ^ (sizeof(T) == 2 && PADDED > 128 ? zero : 0);
 #pragma unroll
       for (int index = 0; index < kPerWord; ++index) sums[side % 2] = add(sums[side % 2], unpack<T>(word, index));
     }

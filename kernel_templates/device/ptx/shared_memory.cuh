@@ -74,10 +74,4 @@ WARPKILN_INLINE void sync_group(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
 }
 
-/// Counts towards the same, without waiting.
-template <int THREADS>
-WARPKILN_INLINE void arrive_at_group(int id) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
-}
-
 }  // namespace warpkiln
