@@ -116,6 +116,12 @@ OpDescription::Cases cases() {
                         "D=128 H=2 Q=66 N=5", "D=128 H=8 Q=9", "D=16 H=3 Q=200 N=4"}));
   append(small,
          listed_cases({"Q=0 N=3 K=4", "Q=5 K=0 has_lse=true has_statistics=true", "Q=5 N=0", "B=0 Q=5 dtype=f32"}));
+  for (const char* params : {"Q=72 N=3 B=2 backend=hopper", "Q=72 N=3 B=2 backend=portable"}) {
+    OpCase expanded = listed_cases({params}).front();
+    expanded.layouts = {
+        {"bias", broadcast({0})}, {"k", broadcast({1})}, {"v", broadcast({2})}, {"grad_o", broadcast({3})}};
+    small.push_back(expanded);
+  }
   return {small, large_cases("Q=385 has_lse=true", "Q=4096", "Q=4100")};
 }
 
