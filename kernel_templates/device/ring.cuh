@@ -44,9 +44,9 @@ class Ring {
 
  public:
   /// A reader holds up to `HELD` stages, and one more is left as slack for the drift.
-  static constexpr int kAhead = STAGES > HELD + 1 ? STAGES - HELD - 1 : 1;
+  static constexpr int kAhead = STAGES > HELD + 1 ? STAGES - HELD - 1 : STAGES - HELD;
   static constexpr int kBytes = STAGES * STAGE_BYTES + 256;
-  static_assert(STAGES > HELD && STAGES <= 8 && STAGE_BYTES % 1024 == 0);
+  static_assert(STAGES >= HELD && STAGES <= 8 && STAGE_BYTES % 1024 == 0);
 
   /// Synchronises the block.
   WARPKILN_INLINE explicit Ring(Progress start) : filler_{{}, start} {

@@ -29,6 +29,20 @@ TEST_CASE("every case of every op meets the op's own rules") {
   }
 }
 
+TEST_CASE("every case has a plan on the GPUs with the least shared memory") {
+  const TuningBook book({shipped_tuning()});
+  for (const OpEntry& entry : op_library()) {
+    const auto op = entry.make();
+    for (OpCase each : op->cases()) {
+      each.params.erase("backend");
+      SizeValues sizes;
+      const Problem problem = Problem::make(op, each.params, &sizes);
+      CAPTURE(problem.describe(sizes));
+      CHECK_NOTHROW(plan_for(problem, slots_for_case(problem, sizes, each), {{86}, book}));
+    }
+  }
+}
+
 TEST_CASE("the cases of a pair-stack op take every value of every flag and choice") {
   for (const OpEntry& entry : op_library()) {
     const auto op = entry.make();

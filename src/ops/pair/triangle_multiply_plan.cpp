@@ -40,7 +40,7 @@ class TriangleMultiply {
   void forward() {
     // Where a stage is not fused, it keeps its own intermediates in whichever of these is free.
     const bool fused_input = fits_bands(builder_, width_);
-    const bool fused_output = fits_bands(builder_, width_ + hidden_, 1024);
+    const bool fused_output = fits_bands(builder_, hidden_) && fits_bands(builder_, width_ + hidden_, 1024);
     const std::string channels = fused_input && fused_output ? "hidden" : "max(C, hidden)";
     buffer("ab", "2 * " + channels);
     buffer("t", channels);
