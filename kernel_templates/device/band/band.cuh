@@ -23,6 +23,12 @@ struct LaneRowNumbers {
   }
 };
 
+/// The same rows by address; null where the lane has none.
+template <class T>
+struct LaneRowAddresses {
+  const T* of[2];
+};
+
 /// Brings a row into L2, a quad's lanes sharing the work.
 template <int WIDTH, class T>
 WARPKILN_INLINE void prefetch_row(const T* row) {
@@ -81,6 +87,11 @@ struct Band {
     for (int half = 0; half < 2; ++half) load_row(half, rows.address<WIDTH>(matrix, half), rows.of[half] >= 0);
   }
 
+  WARPKILN_INLINE void load(LaneRowAddresses<T> rows) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) load_row(half, rows.of[half], rows.of[half] != nullptr);
+  }
+
   WARPKILN_INLINE void store(T* matrix, LaneRowNumbers rows) const {
 #pragma unroll
     for (int index = 0; index < kSteps; ++index) {
@@ -94,8 +105,9 @@ struct Band {
   }
 
   /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.
+  /// Returns the scales of the two rows.
   template <NormKind KIND, bool AFFINE>
-  WARPKILN_INLINE void normalise(NormTable table, float eps) {
+  WARPKILN_INLINE float2 normalise(NormTable table, float eps) {
     float scale[2];
     float shift[2];
 #pragma unroll
@@ -128,6 +140,7 @@ struct Band {
         }
       }
     }
+    return {scale[0], scale[1]};
   }
 
   template <class Product>

@@ -32,6 +32,20 @@ struct PanelWalk {
     return {{grid.unpadded(place(grid, row, 0)), grid.unpadded(place(grid, row, 1))}};
   }
 
+  /// Finds this lane's rows of a strided tensor, and brings them into L2.
+  template <int WIDTH, class T>
+  WARPKILN_INLINE LaneRowAddresses<T> prefetch_strided(const T* tensor, GridStrides strides, const RowGrid& grid,
+                                                       u32 row) const {
+    LaneRowAddresses<T> rows;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const GridPlace own = place(grid, row, half);
+      rows.of[half] = own.exists ? tensor + own.offset(strides) : nullptr;
+      if (own.exists) prefetch_row<WIDTH>(rows.of[half]);
+    }
+    return rows;
+  }
+
   /// Starts copying the panel, a tile for each `COLUMNS` rows of the packed weights.
   template <class WeightTile, class T>
   WARPKILN_INLINE void load_weights(WeightTile panel, const T* packed) const {

@@ -21,16 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const u32 panel_biases = panel[PANEL / COLUMNS].address;
   const u32 turned = panel_biases + 4 * PANEL + 2 * walk.warpgroup * COLUMNS * kTurnedPitch;
 
-  const T* next[2];
-  const auto find_rows = [&](u32 row) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const GridPlace place = walk.place(grid, row, half);
-      next[half] = place.exists ? z + place.offset(z_strides) : nullptr;
-      if (place.exists) prefetch_row<K>(next[half]);
-    }
-  };
-  find_rows(walk.first_row);
+  auto next = walk.prefetch_strided<K>(z, z_strides, grid, walk.first_row);
   walk.load_weights(panel, weights);
   walk.load_biases(panel_biases, biases);
   walk.wait_for_panel<WGMMA>();
@@ -38,9 +29,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   int turn = 0;
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
     Rows band;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) band.load_row(half, next[half], next[half] != nullptr);
-    find_rows(row + walk.row_step);
+    band.load(next);
+    next = walk.prefetch_strided<K>(z, z_strides, grid, row + walk.row_step);
     if constexpr (NORM != NORM_none) band.normalise<static_cast<NormKind>(NORM), false>({}, eps);
     band.ready_for<Product>();
     const int own_row = threadIdx.x % kWarpgroupRows;

@@ -1,5 +1,8 @@
 #include "ops/common/linear.hpp"
 
+#include <algorithm>
+#include <bit>
+
 #include "ops/common/params.hpp"
 
 namespace warpkiln::detail {
@@ -14,6 +17,10 @@ bool suits_wgmma(const Params& statics) {
 
 bool fits_bands(const PlanBuilder& builder, std::int64_t width, std::int64_t most_bytes) {
   return suits_wgmma(builder.statics()) && width * element_bytes(builder) <= most_bytes;
+}
+
+std::int64_t tile_width(std::int64_t channels) {
+  return static_cast<std::int64_t>(std::bit_ceil(std::max<std::uint64_t>(channels, 32)));
 }
 
 Params band_statics(const PlanBuilder& builder) {

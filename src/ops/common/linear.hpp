@@ -10,6 +10,8 @@ namespace warpkiln::detail {
 /// Whether the band kernels can hold rows of that many channels in registers. It does not depend on the GPU, since the
 /// layout of prepared weights follows from it.
 bool fits_bands(const PlanBuilder& builder, std::int64_t width, std::int64_t most_bytes = 768);
+/// The width of one product that makes that many channels.
+std::int64_t tile_width(std::int64_t channels);
 /// Their statics `T`, `PRECISION` and `WGMMA`.
 Params band_statics(const PlanBuilder& builder);
 

@@ -99,7 +99,7 @@ Planner attention_pair_bias_planner() {
 }
 
 Planner attention_pair_bias_backward_planner() {
-  return {gated_attention_templates({"unfold_norm"}, true),
+  return {gated_attention_templates({"pair_logits_backward", "unfold_norm"}, true),
           {"aligned", "pairs_aligned"},
           variant_tests,
           requirements,

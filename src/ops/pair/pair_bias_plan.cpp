@@ -64,8 +64,8 @@ Planner pair_bias_planner() {
 }
 
 Planner pair_bias_backward_planner() {
-  return {{"gather_logits", "norm_rows", "norm_rows_backward", "matmul_hopper", "matmul_portable", "sum_rows",
-           "unfold_norm", "pack_weights", "copy_strided"},
+  return {{"pair_logits_backward", "gather_logits", "norm_rows", "norm_rows_backward", "matmul_hopper",
+           "matmul_portable", "sum_rows", "unfold_norm", "pack_weights", "copy_strided"},
           {"aligned"},
           variant_tests,
           requirements,

@@ -15,6 +15,16 @@ Bindings grid_bindings(const RowGrid& grid) {
   return {{"rows", grid.rows()}, {"outer", grid.outer}, {"inner", grid.inner}};
 }
 
+Bindings pair_bindings(const PlanBuilder& builder, const RowGrid& grid, const RowView& z, const PackedWeights& packed) {
+  Bindings bindings = grid_bindings(grid);
+  bindings.insert({{"z", z.address},
+                   {"weights", packed.weights},
+                   {"biases", packed.biases},
+                   {"eps", real_argument(real_of(builder.statics(), "eps"))}});
+  bind_strides(bindings, "z", {"batch", "outer", "inner"}, z.strides);
+  return bindings;
+}
+
 void launch_writer(PlanBuilder& builder, const std::string& kernel, Params statics, Bindings bindings,
                    const LogitOutputs& outputs, std::int64_t layers) {
   const Params& op = builder.statics();
@@ -121,13 +131,7 @@ void PairProjection::run(PlanBuilder& builder, const RowGrid& grid, const RowVie
   }
   Params statics = band_statics(builder);
   statics.insert({{"K", weight_.columns}, {"NORM", weight_.folded.kind}});
-  Bindings bindings = grid_bindings(grid);
-  bindings.insert({{"z", z.address},
-                   {"weights", packed_.weights},
-                   {"biases", packed_.biases},
-                   {"eps", real_argument(real_of(builder.statics(), "eps"))}});
-  bind_strides(bindings, "z", {"batch", "outer", "inner"}, z.strides);
-  launch_writer(builder, "pair_logits", statics, bindings, outputs, layers);
+  launch_writer(builder, "pair_logits", statics, pair_bindings(builder, grid, z, packed_), outputs, layers);
 }
 
 Strided PairProjection::run_for_attention(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
@@ -143,7 +147,11 @@ PairProjectionBackward::PairProjectionBackward(WeightPacker& packer, const std::
     : weight_(Weight::of(packer.builder(), weight, bias).folding(norm)),
       grad_weight_(wanted(packer.builder(), weight)),
       grad_bias_(wanted(packer.builder(), bias)),
-      packed_(packer.stack({weight_}, round_up(weight_.rows, 16), weight_.columns, {.raw = true})) {}
+      fused_(norm.kind != "none" && element_bytes(packer.builder()) == 2 && weight_.columns <= 128 &&
+             weight_.rows <= 64),
+      packed_(fused_ ? packer.stack({weight_}, round_up(weight_.rows, 32), tile_width(weight_.columns),
+                                    Packing::for_bands())
+                     : packer.stack({weight_}, round_up(weight_.rows, 16), weight_.columns, {.raw = true})) {}
 
 void PairProjectionBackward::run(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
                                  const LogitGradients& gradients, const std::string& grad_z) const {
@@ -151,7 +159,15 @@ void PairProjectionBackward::run(PlanBuilder& builder, const RowGrid& grid, cons
   const std::string width = std::to_string(weight_.columns);
   const Operand grads{scratch(builder, "grad_projected", grid.rows() + " * " + height), height};
   gradients.gather(builder, grid, RowView::plain(grid, grads), weight_.rows / weight_.layer_rows);
-  weight_gradients(builder, grid, z, grads);
+  const bool wants_weights = grad_weight_ != kNull || grad_bias_ != kNull || weight_.folded.wants_gradients();
+  if (fused_) {
+    const std::string normed = wants_weights ? scratch(builder, "normed_again", grid.rows() + " * " + width) : kNull;
+    launch_fused(builder, grid, z, grads, normed, grad_z);
+    if (wants_weights) weight_gradients(builder, grid, {normed, width}, grads);
+    return;
+  }
+  if (wants_weights)
+    weight_gradients(builder, grid, normed_rows(builder, weight_, grid, z, grad_z, "normed_again"), grads);
   if (grad_z == kNull) return;
 
   Matmul product{{grad_z, width}, grads, {packed_.weights, width}, grid.rows(), width, height};
@@ -161,10 +177,18 @@ void PairProjectionBackward::run(PlanBuilder& builder, const RowGrid& grid, cons
   if (weight_.folded.kind != "none") bare_norm(weight_, grid).backward(builder, rows, z, rows);
 }
 
-void PairProjectionBackward::weight_gradients(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
+void PairProjectionBackward::launch_fused(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
+                                          const Operand& grads, const std::string& normed,
+                                          const std::string& grad_z) const {
+  Params statics = band_statics(builder);
+  statics.insert({{"K", weight_.columns}, {"N", grads.row_stride}, {"CENTRED", weight_.folded.kind == "layer"}});
+  Bindings bindings = pair_bindings(builder, grid, z, packed_);
+  bindings.insert({{"grad_z", grad_z}, {"normed", normed}, {"grads", grads.address}});
+  builder.launch("pair_logits_backward", statics, bindings);
+}
+
+void PairProjectionBackward::weight_gradients(PlanBuilder& builder, const RowGrid& grid, const Operand& normed,
                                               const Operand& grads) const {
-  if (grad_weight_ == kNull && grad_bias_ == kNull && !weight_.folded.wants_gradients()) return;
-  const Operand normed = normed_rows(builder, weight_, grid, z, wanted(builder, "z"), "normed_pairs_again");
   const auto total = [&](const std::string& name, const Parts& parts) {
     builder.buffer(name, fmt::format("({}) * 4", parts.width), PlanBuilder::Phase::run);
     parts.finish(builder, name, "0", parts.width, f32);

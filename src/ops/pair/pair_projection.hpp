@@ -72,11 +72,14 @@ class PairProjectionBackward {
            const std::string& grad_z) const;
 
  private:
-  void weight_gradients(PlanBuilder& builder, const RowGrid& grid, const RowView& z, const Operand& grads) const;
+  void launch_fused(PlanBuilder& builder, const RowGrid& grid, const RowView& z, const Operand& grads,
+                    const std::string& normed, const std::string& grad_z) const;
+  void weight_gradients(PlanBuilder& builder, const RowGrid& grid, const Operand& normed, const Operand& grads) const;
 
   Weight weight_;
   std::string grad_weight_;
   std::string grad_bias_;
+  bool fused_;
   PackedWeights packed_;
 };
 

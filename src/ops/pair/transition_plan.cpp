@@ -1,6 +1,4 @@
 // Up to 128 channels, one kernel keeps the hidden channels in registers. Wider rows take a norm and two products.
-#include <bit>
-
 #include "base/fail.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/products.hpp"
@@ -74,7 +72,7 @@ class Transition {
   GatedLayers up_layers() { return {packer_, weight("w_a"), weight("w_b"), {.silu = true}}; }
 
   void launch_fused(const std::string& kernel, Params statics, PlanBuilder::Bindings bindings) {
-    const auto width = static_cast<std::int64_t>(std::bit_ceil(std::max<std::uint64_t>(width_, 32)));
+    const std::int64_t width = tile_width(width_);
     const std::int64_t hidden = round_up(hidden_, 64);
     bindings.insert({{"up", packer_.pair(weight("w_a"), weight("w_b"), hidden, width, Packing::for_bands()).weights},
                      {"down", packer_.stack({weight("w_s")}, width, hidden, Packing::for_bands()).weights},
