@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "runtime/op_binder.hpp"
 #include "runtime/step_launch.hpp"
+#include "tuner/saved_outputs.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -142,6 +143,18 @@ void Workbench::reset() const {
     stream_.upload(address(buffer, 0), buffer.pattern.data(), buffer.pattern.size());
     stream_.repeat(address(buffer, 0), buffer.pattern.size(), buffer.bytes());
   }
+  write_saved_outputs();
+}
+
+void Workbench::write_saved_outputs() const {
+  const auto forward = forward_for_saved(engine_, problem_, slots_of_copy(0));
+  if (!forward) return;
+  Plan plan = plan_for(forward->problem, forward->slots, {target_of(stream_.device()), engine_.book()});
+  const BoundOp call(forward->problem.definition->name(),
+                     std::make_shared<const ReadyPlan>(engine_.load(std::move(plan), stream_.get())), forward->slots);
+  const DeviceBuffer scratch(call.workspace_bytes(), options_);
+  call.run(stream_.get(), scratch.memory());
+  stream_.wait();
 }
 
 void Workbench::reset_all() const {

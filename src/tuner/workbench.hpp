@@ -68,6 +68,7 @@ class Workbench {
   CUdeviceptr address(const TestBuffer& buffer, std::size_t copy) const;
   CallSlots slots_of_copy(std::size_t copy) const;
   const DeviceBuffer& memory_of(const TestBuffer& buffer) const;
+  void write_saved_outputs() const;
   void require_same_sizes(const Step& step) const;
 
   Engine& engine_;

@@ -1,7 +1,9 @@
 #include <set>
 
 #include "ops/library.hpp"
+#include "runtime/workload.hpp"
 #include "support/catch.hpp"
+#include "support/kernels.hpp"
 #include "tuner/test_data.hpp"
 
 namespace warpkiln::test {
@@ -26,6 +28,16 @@ TEST_CASE("every case of every op meets the op's own rules") {
       CHECK_NOTHROW(op->check(problem.statics));
       CHECK_NOTHROW(check_requirements(*op, problem.statics, slots_for_case(problem, sizes, each)));
     }
+  }
+}
+
+TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan") {
+  const auto engine = make_engine(options());
+  const std::string file = GENERATE("alphafold2.json", "alphafold3.json");
+  for (const Request& request : read_requests(*engine, source_dir() / "examples/workloads" / file)) {
+    CAPTURE(request.describe());
+    for (const int sm : {80, 90})
+      CHECK_FALSE(typical_plan(*request.problem, request.sizes, {{sm}, engine->book()}).steps.empty());
   }
 }
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/engine.hpp"
+
+namespace warpkiln::detail {
+
+struct ForwardCall {
+  Problem problem;
+  CallSlots slots;
+};
+
+/// If the call of a backward takes saved outputs, which cannot be made up: the call of its forward that writes them.
+std::optional<ForwardCall> forward_for_saved(Engine& engine, const Problem& backward, const CallSlots& slots);
+
+}  // namespace warpkiln::detail
