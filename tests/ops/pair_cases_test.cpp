@@ -1,7 +1,9 @@
 #include <set>
 
 #include "ops/library.hpp"
+#include "runtime/workload.hpp"
 #include "support/catch.hpp"
+#include "support/kernels.hpp"
 #include "tuner/test_data.hpp"
 
 namespace warpkiln::test {
@@ -40,6 +42,16 @@ TEST_CASE("every case has a plan on the GPUs with the least shared memory") {
       CAPTURE(problem.describe(sizes));
       CHECK_NOTHROW(plan_for(problem, slots_for_case(problem, sizes, each), {{86}, book}));
     }
+  }
+}
+
+TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan") {
+  const auto engine = make_engine(options());
+  const std::string file = GENERATE("alphafold2.json", "alphafold3.json");
+  for (const Request& request : read_requests(*engine, source_dir() / "examples/workloads" / file)) {
+    CAPTURE(request.describe());
+    for (const int sm : {80, 90})
+      CHECK_FALSE(typical_plan(*request.problem, request.sizes, {{sm}, engine->book()}).steps.empty());
   }
 }
 
