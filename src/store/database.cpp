@@ -14,8 +14,15 @@ namespace warpkiln::detail {
 namespace {
 
 constexpr std::int64_t kRestMilliseconds = 10'000;
+constexpr int kMostAttempts = 4;
 
 int primary_status(const SqliteError& error) { return error.status() & 0xFF; }
+
+/// A plain error is a missing table. No write of ours can break a constraint unless an index is garbled.
+bool looks_like_damage(const SqliteError& error) {
+  const int status = primary_status(error);
+  return status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR || status == SQLITE_CONSTRAINT;
+}
 
 ino_t inode_of(const fs::path& file) {
   struct stat status {};
@@ -27,6 +34,8 @@ ino_t inode_of(const fs::path& file) {
 struct Database::Session {
   std::unique_ptr<Connection> connection;
   ino_t inode = 0;  // Of the file that it opened, which may since have been replaced.
+
+  bool was_replaced(const fs::path& file) const { return inode != 0 && inode_of(file) != inode; }
 };
 
 Database::Database(const fs::path& folder, const DatabaseFormat& format, Log& log)
@@ -100,11 +109,6 @@ void Database::open(Session& session, Intent intent) const {
 }
 
 bool Database::recover(const Session& session, const SqliteError& error) {
-  const int status = primary_status(error);
-  // A plain error is a missing table: the file was emptied, or its schema is garbled.
-  const bool damaged = status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR;
-  if (session.inode != 0 && inode_of(file_) != session.inode) return true;
-  if (!damaged) return false;
   const FileLock lock(lock_file(), 0, std::chrono::seconds(2));
   if (inode_of(file_) != session.inode) return true;
   const std::string aside = file_.string() + ".damaged";
@@ -118,9 +122,12 @@ bool Database::recover(const Session& session, const SqliteError& error) {
 
 void Database::use(Intent intent, const Work& work) {
   const ForkGuard guard;
-  for (int attempt = 0;; ++attempt) {
-    std::unique_ptr<Session> session = borrow();
+  bool suspected = false;
+  for (int attempt = 1;; ++attempt) {
+    std::unique_ptr<Session> session = attempt == 1 ? borrow() : std::make_unique<Session>();
     try {
+      // A connection to a file that was replaced would take the new file's journal for its own, and delete it.
+      if (session->was_replaced(file_)) *session = Session();
       if (!session->connection) open(*session, intent);
       if (!session->connection) return;
       work(*session->connection);
@@ -133,7 +140,11 @@ void Database::use(Intent intent, const Work& work) {
         const Lock lock(mutex_);
         idle_.clear();
       }
-      if (attempt < 2 && recover(*session, error)) continue;
+      if (attempt < kMostAttempts) {
+        if (session->was_replaced(file_)) continue;
+        // A passing EIO reads as damage too, as does a newer Warpkiln's schema, so a new connection must see it again.
+        if (looks_like_damage(error) && (!std::exchange(suspected, true) || recover(*session, error))) continue;
+      }
       if (primary_status(error) == SQLITE_BUSY) rest_until_ms_ = unix_milliseconds() + kRestMilliseconds;
       fail(ErrorCode::io, "cannot use the {} '{}': {}; check its disk and permissions, or set WARPKILN_CACHE_DIR",
            format_.contents, file_.string(), error.what());

@@ -1,5 +1,7 @@
 #include "store/disk_cache.hpp"
 
+#include <sqlite3.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
@@ -9,6 +11,8 @@ namespace warpkiln::detail {
 namespace {
 
 using Intent = Database::Intent;
+
+[[noreturn]] void report_damage(const std::string& what) { throw SqliteError(SQLITE_CORRUPT, what); }
 
 // Cubins have a table of their own, so that saving a time does not rewrite one.
 constexpr DatabaseFormat kFormat{"kernels.db", "kernel cache", 0x574B4331 /* WKC1 */, 1, R"sql(
@@ -50,7 +54,18 @@ void remove_entry(Connection& connection, std::int64_t id) {
       "WHERE EXISTS (SELECT 1 FROM kernels WHERE id = ?1)",
       id);
   connection.execute("DELETE FROM kernels WHERE id = ?", id);
+  // Eviction would pick it again for ever.
+  if (sqlite3_changes(connection.handle()) == 0) report_damage("an index lists an entry that does not exist");
   connection.execute("DELETE FROM cubins WHERE id = ?", id);
+}
+
+bool totals_are_right(Connection& connection) {
+  return connection.integer("SELECT (entries, bytes) = (SELECT count(*), total(bytes) FROM kernels) FROM totals") != 0;
+}
+
+void recount(Connection& connection) {
+  connection.execute("DELETE FROM totals");
+  connection.execute("INSERT INTO totals SELECT count(*), total(bytes) FROM kernels");
 }
 
 void evict(Connection& connection, std::uint64_t max_bytes, std::int64_t used_before_ms) {
@@ -59,6 +74,7 @@ void evict(Connection& connection, std::uint64_t max_bytes, std::int64_t used_be
     const std::int64_t oldest =
         connection.integer("SELECT id FROM kernels WHERE last_used < ? ORDER BY last_used, id LIMIT 1",
                            too_large ? std::numeric_limits<std::int64_t>::max() : used_before_ms);
+    if (oldest == 0 && too_large) recount(connection);  // Garbled totals would empty the cache at every write.
     if (oldest == 0) return;
     remove_entry(connection, oldest);
   }
@@ -181,9 +197,9 @@ std::vector<CacheEntry> DiskCache::list(const CacheFilter& filter) {
 Strings DiskCache::verify() {
   Strings faults;
   database_.use(Intent::read, [&](Connection& connection) {
+    faults.clear();
     if (Statement check = connection.query("PRAGMA integrity_check(1)"); check.next() && check.bytes(0) != "ok") {
-      constexpr int kCorrupt = 11;
-      throw SqliteError(kCorrupt, check.text(0));
+      report_damage(check.text(0));
     }
     // A row at a time, so that other processes are not kept from writing.
     std::vector<std::int64_t> damaged;
@@ -197,9 +213,14 @@ Strings DiskCache::verify() {
       damaged.push_back(id);
       faults.push_back(fmt::format("an entry of {} did not match its checksum, and was removed", row.bytes(10)));
     }
-    if (damaged.empty()) return;
+    const bool miscounted = !totals_are_right(connection);
+    if (miscounted) faults.emplace_back("the totals were wrong, and were counted again");
+    if (damaged.empty() && !miscounted) return;
     Transaction transaction(connection);
-    for (const std::int64_t id : damaged) remove_entry(connection, id);
+    for (const std::int64_t id : damaged) {
+      if (connection.integer("SELECT count(*) FROM kernels WHERE id = ?", id) != 0) remove_entry(connection, id);
+    }
+    recount(connection);
     transaction.commit();
   });
   if (database_.was_set_aside()) faults.emplace_back("the file was damaged, and was set aside");
