@@ -111,6 +111,7 @@ void wait_for_guards_at_exit() {
 
 bool start_thread(std::function<void()> body) {
   watch_main_thread();
+  if (static std::atomic_flag watched; !watched.test_and_set()) wait_for_guards_at_exit();
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, kStackBytes);

@@ -35,11 +35,11 @@ Kernel Runtime::compile(const Source& source) const {
 }
 
 std::future<Kernel> Runtime::compile_async(const Source& source) const {
-  return engine_->pool().submit(
-      [engine = engine_, recipe = recipe_for_current_gpu(source), context = detail::ContextScope::context_of(nullptr)] {
-        const detail::ContextScope scope(context);
-        return Kernel(engine->serve_source(recipe, nullptr));
-      });
+  return engine_->pool().submit([engine = engine_->shared_from_this(), recipe = recipe_for_current_gpu(source),
+                                 context = detail::ContextScope::context_of(nullptr)] {
+    const detail::ContextScope scope(context);
+    return Kernel(engine->serve_source(recipe, nullptr));
+  });
 }
 
 std::size_t Runtime::preload(const std::filesystem::path& record_or_workload) const {

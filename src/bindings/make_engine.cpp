@@ -1,12 +1,13 @@
 #include "bindings/make_engine.hpp"
 
 #include "ops/library.hpp"
+#include "runtime/host_handle.hpp"
 #include "tuner/tuner.hpp"
 
 namespace warpkiln::detail {
 
 std::shared_ptr<Engine> make_engine(const Options& options) {
-  return std::make_shared<Engine>(options, EngineParts{op_library(), on_demand_tuner(), options.tuning});
+  return make_host_handle(options, {op_library(), on_demand_tuner(), options.tuning});
 }
 
 }  // namespace warpkiln::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "compile/late_destructors.hpp"
 #include "compile/nvrtc_program.hpp"
 #include "cuda/nvrtc.hpp"
 #include "cuda/trace.hpp"
@@ -53,8 +54,10 @@ const Nvrtc& Compiler::nvrtc() {
   if (!found.toolkit) fail(ErrorCode::unavailable, "{}", found.failure);
   const Lock lock(mutex_);
   if (!nvrtc_) {
+    const ExitGuard guard;
     nvrtc_ = std::make_unique<Nvrtc>(found.toolkit->nvrtc);
     wait_for_guards_at_exit();
+    guard_later_destructors(reinterpret_cast<const void*>(nvrtc_->compile_program));
   }
   return *nvrtc_;
 }

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/process.hpp"
+#include "compile/worker_pool.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -81,6 +82,8 @@ int cancel_if_exiting(void* /*payload*/, void* /*reserved*/) { return process_is
 NvrtcOutput run_nvrtc(const Nvrtc& nvrtc, const Recipe& recipe, const Strings& options) {
   const ExitGuard exit_guard;
   const ForkGuard fork_guard;
+  // The exit may have begun while NVRTC was loading, and have destroyed parts of it.
+  if (process_is_exiting() && WorkerPool::is_worker_thread()) fail(ErrorCode::unavailable, "the process is exiting");
   const ProgramHandle program(nvrtc, recipe);
   const char* entry = recipe.program.entry.c_str();
   program.check(nvrtc.add_name_expression(program.get(), entry));

@@ -27,7 +27,9 @@ bool same_kernels(const ReadyPlan& left, const ReadyPlan& right) {
 }  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<Engine> engine, Problem problem)
-    : engine_(std::move(engine)), problem_(std::move(problem)), selector_(problem_) {}
+    : engine_(engine->shared_from_this()),  // Not the host's handle, since tasks hold dispatchers.
+      problem_(std::move(problem)),
+      selector_(problem_) {}
 
 Dispatcher::Cell& Dispatcher::cell(const Device& device, std::size_t index) {
   std::size_t models = 0;

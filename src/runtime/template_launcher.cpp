@@ -12,7 +12,8 @@ using Kind = ArgData::Kind;
 
 TemplateLauncher::TemplateLauncher(std::shared_ptr<Engine> engine,
                                    const std::shared_ptr<const TemplateDefinition>& definition, const Params& params)
-    : dispatcher_(std::make_shared<Dispatcher>(std::move(engine), Problem::make(definition, params))),
+    : handle_(std::move(engine)),
+      dispatcher_(std::make_shared<Dispatcher>(handle_, Problem::make(definition, params))),
       manifest_(definition->kernel().manifest) {
   const std::vector<DType> types = definition->argument_types(dispatcher_->problem().statics);
   for (std::size_t position = 0; position < types.size(); ++position) {

@@ -34,6 +34,7 @@ class TemplateLauncher {
   void check_tensor(const ArgumentSpec& spec, const Tensor& tensor, const std::int64_t* slots) const;
   CallSlots typical_slots(Sizes sizes) const;
 
+  std::shared_ptr<Engine> handle_;  // Keeps the host's log open.
   std::shared_ptr<Dispatcher> dispatcher_;
   const Manifest& manifest_;
   std::vector<Parameter> parameters_;  // Those that the caller passes.
