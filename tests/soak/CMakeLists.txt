@@ -1,0 +1,10 @@
+add_executable(warpkiln_soak soak.cpp soak_worker.cpp)
+add_executable(warpkiln_scaling scaling.cpp)
+foreach(tool warpkiln_soak warpkiln_scaling)
+  target_link_libraries(${tool} PRIVATE warpkiln_test_support)
+endforeach()
+
+add_test(NAME "soak:32 processes share a cache through 40 kills" COMMAND warpkiln_soak kills=40)
+add_test(NAME "soak:the scaling tool gets back all that it stores" COMMAND warpkiln_scaling 200)
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES LABELS soak TIMEOUT 3600)
