@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/limits.hpp"
+#include "base/nearest_name.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -66,6 +67,14 @@ class StrictBuilder final : public Json::json_sax_t {
   std::vector<Container> open_;
 };
 
+std::string missing_field(const Json& object, std::string_view key, std::string_view remedy) {
+  Strings present;
+  for (const auto& [name, node] : object.get_ref<const Json::object_t&>()) present.push_back(name);
+  const auto slip = nearest_name(key, present);
+  return fmt::format("the field '{}' is missing; {}{}", key, remedy,
+                     slip ? fmt::format(", or mend '{}' if that is meant for it", *slip) : "");
+}
+
 }  // namespace
 
 struct JsonField::Document {
@@ -96,7 +105,8 @@ void JsonField::require_object() const {
 }
 
 JsonField JsonField::member(const std::string& key, const Json& node) const {
-  return {document_, node, path_.empty() ? key : path_ + "." + key, key};
+  const std::string step = key.substr(0, 100);  // Everything below it holds a copy of the path.
+  return {document_, node, path_.empty() ? step : path_ + "." + step, key};
 }
 
 std::optional<JsonField> JsonField::find(std::string_view key) const {
@@ -109,7 +119,7 @@ std::optional<JsonField> JsonField::find(std::string_view key) const {
 
 JsonField JsonField::at(std::string_view key) const {
   auto field = find(key);
-  if (!field) reject(fmt::format("the field '{}' is missing; add it", key));
+  if (!field) reject(missing_field(*node_, key, "add it"));
   return *std::move(field);
 }
 
@@ -122,7 +132,7 @@ void JsonField::allow_only(const Strings& keys) const {
 
 std::int64_t JsonField::format(std::int64_t newest) const {
   const auto field = find("format");
-  if (!field) reject(fmt::format("the field 'format' is missing; add \"format\": {}", newest));
+  if (!field) reject(missing_field(*node_, "format", fmt::format("add \"format\": {}", newest)));
   const std::int64_t version = field->integer();
   if (version < 1) field->reject("format versions start at 1");
   if (version > newest) {

@@ -7,24 +7,11 @@
 #include <charconv>
 #include <cmath>
 #include <ctime>
-#include <numeric>
+
+#include "base/nearest_name.hpp"
 
 namespace warpkiln::detail {
 namespace {
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j <= to.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
 
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
@@ -136,16 +123,8 @@ std::string unknown_name(std::string_view kind, std::string_view name, const Str
   name = name.substr(0, 200);
   std::string message = fmt::format("unknown {} '{}'", kind, name);
   if (known.empty()) return message + "; there are none";
-  const std::string* nearest = nullptr;
-  std::size_t least = std::max<std::size_t>(2, name.size() / 2) + 1;
-  for (const std::string& candidate : known) {
-    const std::size_t distance = edit_distance(lower_case(name), lower_case(candidate));
-    if (distance < least && distance < std::max(name.size(), candidate.size())) {
-      least = distance;
-      nearest = &candidate;
-    }
-  }
-  message += nearest != nullptr ? fmt::format("; did you mean '{}'?", *nearest) : ".";
+  const auto nearest = nearest_name(name, known);
+  message += nearest ? fmt::format("; did you mean '{}'?", *nearest) : ".";
   return fmt::format("{} Known: {}", message, join(known, ", "));
 }
 

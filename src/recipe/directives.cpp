@@ -135,7 +135,9 @@ std::vector<std::optional<HeaderName>> header_names(const Directive& directive) 
   const std::string& body = directive.body;
   for (std::size_t at = body.find(kProbe); at != std::string::npos; at = body.find(kProbe, at + 1)) {
     const std::size_t open = body.find_first_not_of(" \t", at + kProbe.size());
-    if (open != std::string::npos && body[open] == '(') names.push_back(header_name_at(body, open + 1));
+    if (open == std::string::npos || body[open] != '(') continue;
+    // What looks like a probe within a name is part of that name.
+    if (const auto& name = names.emplace_back(header_name_at(body, open + 1))) at = name->end - 1;
   }
   return names;
 }

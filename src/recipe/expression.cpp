@@ -76,7 +76,8 @@ std::int64_t Expression::evaluate(const Node& node, const std::int64_t* slots) c
   const std::int64_t left = operand(node.left);
   if (node.op == Op::both && left == 0) return 0;
   if (node.op == Op::either && left != 0) return 1;
-  const std::int64_t right = operand(node.right);
+  // A function of one argument has it on both sides; evaluating both would double the time at each level.
+  const std::int64_t right = node.right == node.left ? left : operand(node.right);
   const Result result = apply(node.op, left, right);
   if (!result) reject("'{}' overflows or divides by zero (its operands were {} and {})", text_, left, right);
   return *result;

@@ -1,6 +1,7 @@
 #include "recipe/manifest.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
@@ -18,6 +19,9 @@ class ManifestReader {
     root_.format(Manifest::kFormat);
     root_.allow_only({"format", "name", "description", "source", "entry", "include_dirs", "options", "arch", "static",
                       "dynamic", "variants", "tunables", "derived", "constraints", "launch", "arguments"});
+    for (const char* key : {"static", "dynamic", "variants", "tunables", "derived", "constraints", "options"}) {
+      if (const auto section = root_.find(key)) check_length(*section);
+    }
     read_identity();
     read_parameters();
     read_specific();
@@ -147,8 +151,13 @@ class ManifestReader {
     for (const char* section : {"static", "variants", "tunables"}) {
       for (const JsonField& field : root_.members_of(section)) declare(field, field.key());
     }
+    std::set<std::string> symbols;
     const auto add_symbols = [&](const ParamSpec& spec) {
       if (spec.kind != ParamSpec::Kind::choice) return;
+      symbols.insert(spec.choices.begin(), spec.choices.end());
+      if (symbols.size() > kMostManifestItems) {
+        root_.reject(fmt::format("the limit is {} different choices; use an int", kMostManifestItems));
+      }
       for (const std::string& choice : spec.choices) manifest_.scope.add_symbol(choice);
     };
     std::for_each(manifest_.schema.statics.begin(), manifest_.schema.statics.end(), add_symbols);

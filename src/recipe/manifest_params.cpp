@@ -17,6 +17,7 @@ Kind read_kind(const JsonField& field) {
 }
 
 Strings read_choices(const JsonField& list, const ParamSpec& spec) {
+  check_length(list);
   Strings choices;
   for (const JsonField& item : list.items()) {
     std::string choice = item.text();
@@ -44,6 +45,11 @@ void read_range(const JsonField& field, ParamSpec& spec) {
 }
 
 }  // namespace
+
+void check_length(const JsonField& field) {
+  if ((field.is_object() ? field.members() : field.items()).size() <= kMostManifestItems) return;
+  field.reject(fmt::format("the limit is {} items; list fewer", kMostManifestItems));
+}
 
 std::string read_name(const JsonField& field) {
   if (!is_identifier(field.key())) field.reject("a name must be an identifier: letters, digits and underscores");

@@ -6,6 +6,10 @@
 /// Reads the declarations of a manifest's parameters.
 namespace warpkiln::detail {
 
+inline constexpr std::size_t kMostManifestItems = 4096;
+
+/// Refuses a list or section with too many items.
+void check_length(const JsonField& field);
 /// The field's key, which must be an identifier.
 std::string read_name(const JsonField& field);
 ParamSpec read_static(const JsonField& field, const std::vector<ParamSpec>& earlier);

@@ -5,6 +5,7 @@
 
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
+#include "base/nearest_name.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -48,7 +49,11 @@ std::optional<Value> canonical(const ParamSpec& spec, const std::string& text) {
 Value ParamSpec::check(const Value& value) const {
   auto checked = canonical(*this, value.text());
   if (!checked || (!choices.empty() && std::find(choices.begin(), choices.end(), checked->text()) == choices.end())) {
-    reject("{} is '{}', but must be {}", name, value.text().substr(0, 200), range());
+    const bool misspelt = !checked && (kind == Kind::choice || kind == Kind::dtype);
+    const auto nearest =
+        misspelt ? nearest_name(value.text(), choices.empty() ? dtype_names() : choices) : std::nullopt;
+    reject("{} is '{}', but must be {}{}", name, value.text().substr(0, 200), range(),
+           nearest ? fmt::format("; did you mean '{}'?", *nearest) : "");
   }
   return *std::move(checked);
 }

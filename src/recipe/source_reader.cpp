@@ -9,14 +9,18 @@
 namespace warpkiln::detail {
 namespace {
 
+constexpr std::size_t kMostSourceBytes = std::size_t{256} << 20;
+
 /// NVRTC resolves these against the file system whatever its options are.
 bool escapes(const fs::path& name) {
   return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
 }
 
-/// The toolkit's own headers belong to the compiler's identity, not to the recipe.
+/// The toolkit's own headers belong to the compiler's identity, not to the recipe. Projects copy its half types, but
+/// not its host interface.
 bool is_toolkit_folder(const fs::path& folder) {
-  return is_file(folder / "cuda_fp16.h") || (folder.filename() == "cccl" && is_file(folder / "../cuda_fp16.h"));
+  const fs::path root = folder.filename() == "cccl" ? folder / ".." : folder;
+  return is_file(root / "cuda_fp16.h") && is_file(root / "cuda_runtime_api.h") && is_file(root / "cuda.h");
 }
 
 class SourceReader {
@@ -92,6 +96,10 @@ class SourceReader {
     if (files_.size() == limits::kSourceFiles || depth > limits::kIncludeDepth) {
       reject("'{}' is past the limit of {} headers or {} levels of includes; include less", path.string(),
              limits::kSourceFiles, limits::kIncludeDepth);
+    }
+    if ((bytes_ += text.size()) > kMostSourceBytes) {
+      reject("with '{}' the kernel's files are past the limit of {}; include less", path.string(),
+             format_byte_size(kMostSourceBytes));
     }
     auto directives = scan_directives(text);
     for (const Directive& directive : directives) {
@@ -193,6 +201,7 @@ class SourceReader {
   }
 
   std::vector<fs::path> include_dirs_;
+  std::size_t bytes_ = 0;
   std::deque<File> files_;  // Grows while its items are referred to.
   std::map<fs::path, std::size_t> by_path_;
   std::map<std::string, std::size_t> by_name_;

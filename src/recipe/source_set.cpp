@@ -19,14 +19,12 @@ void note_identifiers(std::string_view text, std::set<std::string>& names) {
 
 /// A condition also tests every name in the macros that it uses.
 void follow_macros(std::set<std::string>& tested, std::multimap<std::string, std::string> macros) {
-  for (auto macro = macros.begin(); macro != macros.end();) {
-    if (!tested.contains(macro->first)) {
-      ++macro;
-      continue;
-    }
-    note_identifiers(macro->second, tested);
-    macros.erase(macro);
-    macro = macros.begin();
+  for (std::set<std::string> pending = tested; !pending.empty();) {
+    const std::string name = std::move(pending.extract(pending.begin()).value());
+    const auto [first, last] = macros.equal_range(name);
+    for (auto macro = first; macro != last; ++macro) note_identifiers(macro->second, pending);
+    macros.erase(first, last);
+    tested.insert(name);
   }
 }
 

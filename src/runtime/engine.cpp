@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/misspelt_variables.hpp"
 #include "runtime/stand_in.hpp"
 #include "runtime/step_launch.hpp"
 
@@ -25,6 +26,7 @@ Engine::Engine(const Options& options, EngineParts parts)
       book_(tuning_sources()) {
   for (TuningSource& source : bundles_.replay_sources()) other_books_.emplace_back(std::vector{std::move(source)});
   other_books_.emplace_back();
+  warn_of_misspelt_variables(log_);
 }
 
 std::vector<const TuningBook*> Engine::stand_in_books() const {

@@ -53,9 +53,9 @@ Strings expand_value(const std::string& text) {
   return values;
 }
 
-}  // namespace
-
-std::vector<Params> expand_params(const Params& params) {
+/// One at a time, so that a bad name or value is refused before it is copied into every combination.
+template <class Visit>
+void for_each_combination(const Params& params, const Visit& visit) {
   std::vector<std::pair<std::string, Strings>> axes;
   std::size_t count = 1;
   for (const auto& param : params) {
@@ -63,23 +63,31 @@ std::vector<Params> expand_params(const Params& params) {
     count *= axes.back().second.size();
     if (count > limits::kWorkloadRequests) reject_too_many();
   }
-  std::vector<Params> combinations(count);
   for (std::size_t index = 0; index < count; ++index) {
+    Params combination;
     std::size_t rest = index;
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      combinations[index].emplace(axis->first, axis->second[rest % axis->second.size()]);
+      combination.emplace(axis->first, axis->second[rest % axis->second.size()]);
       rest /= axis->second.size();
     }
+    visit(combination);
   }
+}
+
+}  // namespace
+
+std::vector<Params> expand_params(const Params& params) {
+  std::vector<Params> combinations;
+  for_each_combination(params, [&](const Params& combination) { combinations.push_back(combination); });
   return combinations;
 }
 
 Requests expand_requests(const std::shared_ptr<const Definition>& definition, const Params& params) {
   Requests requests;
-  for (const Params& combination : expand_params(params)) {
+  for_each_combination(params, [&](const Params& combination) {
     Request& request = requests.emplace_back();
     request.problem = Problem::make(definition, combination, &request.sizes);
-  }
+  });
   return requests;
 }
 

@@ -16,12 +16,15 @@ namespace {
 constexpr std::int64_t kRecordFormat = 1;
 constexpr std::string_view kLineOpening = R"({"format":)";
 constexpr std::size_t kShortIdLength = 16;
+constexpr std::size_t kMostSourceBytes = std::size_t{1} << 30;  // Over all the distinct sets of files in a record.
 
 bool escapes(const fs::path& name) {
   return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
 }
 
-void check_options(const Strings& options) {
+void check_settings(const Program& program) {
+  program.check();
+  const Strings& options = program.options;
   SourceRequest canonical;
   canonical.add_options(options, ".");
   if (canonical.options != options) {
@@ -36,17 +39,15 @@ void check_options(const Strings& options) {
 }
 
 /// The id of a recipe covers its own files alone, so a recorded program may read no others.
-void check_self_contained(const Program& program) {
-  if (program.sources->untracked) reject("{}; name the file in a plain #include", program.sources->untracked->reason);
-  program.check();
-  check_options(program.options);
+void check_self_contained(const SourceSet& sources) {
+  if (sources.untracked) reject("{}; name the file in a plain #include", sources.untracked->reason);
   const auto check_name = [](const std::string& name) {
     if (escapes(name) || name.find_first_of("\"\n") != std::string::npos) {
       reject("the file '{}' lies outside the record; record the source again", name);
     }
   };
-  for (const std::string& name : program.sources->pre_includes) check_name(name);
-  for (const SourceFile& file : program.sources->files) {
+  for (const std::string& name : sources.pre_includes) check_name(name);
+  for (const SourceFile& file : sources.files) {
     check_name(file.name);
     for (const Directive& directive : scan_directives(file.text)) {
       bool plain = directive.name != "include_next" && directive.name != "import" && directive.name != "embed";
@@ -94,7 +95,8 @@ class LineWriter {
   }
 
   Json add_program(const Program& program) {
-    check_self_contained(program);
+    check_self_contained(*program.sources);
+    check_settings(program);
     Json fields{{"entry", program.entry}, {"files", Json::array()}};
     for (const SourceFile& file : program.sources->files) {
       fields["files"].push_back({{"name", write_bytes(file.name)}, {"text", add_text(file)}});
@@ -120,7 +122,16 @@ class LineWriter {
   std::vector<RecordLine> lines_;
 };
 
-bool is_blank(std::string_view line) { return trim(line).empty() || trim(line).starts_with("//"); }
+/// Only comments, if anything. Files that were joined have a byte-order mark at the start of each.
+bool is_blank(std::string_view line) {
+  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  for (line = trim(line); line.starts_with("/*");) {
+    const std::size_t end = line.find("*/", 2);
+    if (end == std::string_view::npos) return false;
+    line = trim(line.substr(end + 2));
+  }
+  return line.empty() || line.starts_with("//");
+}
 
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
@@ -174,32 +185,52 @@ class RecordReader {
     return found->second;
   }
 
-  Program program(const JsonField& line, Strings allowed) const {
-    allowed.insert(allowed.end(),
-                   {"format", "kind", "id", "entry", "files", "pre_includes", "defines", "options", "arch_specific"});
-    line.allow_only(allowed);
+  /// Lines that list the same files share one copy of them.
+  std::shared_ptr<const SourceSet> sources(const JsonField& line) {
     const std::vector<JsonField> listed = line.at("files").items();
     if (listed.empty() || listed.size() > limits::kSourceFiles) {
       line.at("files").reject(fmt::format("must list 1 to {} files", limits::kSourceFiles));
     }
     std::map<std::string, const SourceFile*> files;
+    Hasher identity;
+    identity.add(listed.size());
+    std::size_t bytes = 0;
     for (const JsonField& file : listed) {
       file.allow_only({"name", "text"});
-      files[read_bytes(file.at("name"))] = &referred_to(texts_, file.at("text"));
+      const std::string name = read_bytes(file.at("name"));
+      const SourceFile& text = referred_to(texts_, file.at("text"));
+      files[name] = &text;
+      identity.add(name).add(text.digest);
+      bytes += text.text.size();
     }
     Strings pre_includes;
-    for (const JsonField& name : line.items_of("pre_includes")) pre_includes.push_back(read_bytes(name));
+    for (const JsonField& name : line.items_of("pre_includes"))
+      identity.add(pre_includes.emplace_back(read_bytes(name)));
+    auto& known = source_sets_[identity.finish()];
+    if (known) return known;
+    if ((source_bytes_ += bytes) > kMostSourceBytes) {
+      line.reject(
+          fmt::format("the record's sources are past the limit of {}; split it", format_byte_size(kMostSourceBytes)));
+    }
     const auto lookup = [&](const std::string& name) -> std::optional<SourceFile> {
       const auto found = files.find(name);
       if (found == files.end()) return std::nullopt;
       return SourceFile(name, found->second->text, found->second->digest);
     };
-    Program program{std::make_shared<SourceSet>(gather_sources(read_bytes(listed[0].at("name")), pre_includes, lookup)),
-                    line.at("entry").text()};
+    known = std::make_shared<SourceSet>(gather_sources(read_bytes(listed[0].at("name")), pre_includes, lookup));
+    within(line.place(), [&] { check_self_contained(*known); });
+    return known;
+  }
+
+  Program program(const JsonField& line, Strings allowed) {
+    allowed.insert(allowed.end(),
+                   {"format", "kind", "id", "entry", "files", "pre_includes", "defines", "options", "arch_specific"});
+    line.allow_only(allowed);
+    Program program{sources(line), line.at("entry").text()};
     for (const JsonField& define : line.members_of("defines")) program.defines[define.key()] = read_bytes(define);
     for (const JsonField& option : line.items_of("options")) program.options.push_back(read_bytes(option));
     if (const auto specific = line.find("arch_specific")) program.arch_specific = specific->flag();
-    within(line.place(), [&] { check_self_contained(program); });
+    within(line.place(), [&] { check_settings(program); });
     return program;
   }
 
@@ -234,6 +265,8 @@ class RecordReader {
 
   Registry& registry_;
   std::map<std::string, SourceFile> texts_;
+  std::map<Digest, std::shared_ptr<const SourceSet>> source_sets_;
+  std::size_t source_bytes_ = 0;
   std::map<std::string, JsonField> template_lines_;
   std::map<std::string, std::shared_ptr<const Definition>> templates_;
   std::vector<JsonField> request_lines_;

@@ -21,18 +21,45 @@ Params read_param_lists(const JsonField& entry) {
   return params;
 }
 
-Program read_source(const JsonField& entry, const fs::path& base) {
+/// Keeps one copy of each template and each set of sources, however many entries name it.
+class WorkloadFiles {
+ public:
+  WorkloadFiles(Registry& registry, fs::path base) : registry_(registry), base_(std::move(base)) {}
+
+  const fs::path& base() const { return base_; }
+
+  std::shared_ptr<const Definition> load_template(const std::string& folder) {
+    auto loaded = registry_.load(base_ / folder);  // Each time, since the last one loaded has the name.
+    return templates_.emplace(loaded->kernel().hash, loaded).first->second;
+  }
+
+  Program read_program(const Source& source) {
+    Program program = Program::read(source);
+    if (program.sources->untracked) return program;
+    program.sources = sources_.emplace(program.sources->digest, program.sources).first->second;
+    return program;
+  }
+
+ private:
+  Registry& registry_;
+  fs::path base_;
+  std::map<Digest, std::shared_ptr<const Definition>> templates_;
+  std::map<Digest, std::shared_ptr<const SourceSet>> sources_;
+};
+
+Program read_source(const JsonField& entry, WorkloadFiles& files) {
+  const fs::path& base = files.base();
   entry.allow_only({"source", "entry", "defines", "include_dirs", "options", "arch_specific", "description"});
   Source source{.file = base / entry.at("source").text(), .entry = entry.at("entry").text()};
   for (const JsonField& define : entry.members_of("defines")) source.defines[define.key()] = define.text();
   for (const JsonField& folder : entry.items_of("include_dirs")) source.include_dirs.push_back(base / folder.text());
   for (const JsonField& option : entry.items_of("options")) source.options.push_back(option.text());
   if (const auto specific = entry.find("arch_specific")) source.arch_specific = specific->flag();
-  return within(entry.place(), [&] { return Program::read(source); });
+  return within(entry.place(), [&] { return files.read_program(source); });
 }
 
-Requests read_entry(Registry& registry, const JsonField& entry, const fs::path& base) {
-  if (entry.find("source")) return {Request{.program = read_source(entry, base)}};
+Requests read_entry(Registry& registry, const JsonField& entry, WorkloadFiles& files) {
+  if (entry.find("source")) return {Request{.program = read_source(entry, files)}};
   entry.allow_only({"name", "template", "source", "params", "description"});
   const bool in_folder = entry.find("template").has_value();
   if (in_folder == entry.find("name").has_value()) {
@@ -41,7 +68,7 @@ Requests read_entry(Registry& registry, const JsonField& entry, const fs::path& 
   const std::string what = entry.at(in_folder ? "template" : "name").text();
   const Params params = read_param_lists(entry);
   return within(entry.place(),
-                [&] { return expand_requests(in_folder ? registry.load(base / what) : registry.find(what), params); });
+                [&] { return expand_requests(in_folder ? files.load_template(what) : registry.find(what), params); });
 }
 
 Requests read_workload(Registry& registry, std::string_view text, const fs::path& file) {
@@ -49,8 +76,9 @@ Requests read_workload(Registry& registry, std::string_view text, const fs::path
   root.format(kWorkloadFormat);
   root.allow_only({"format", "description", "problems"});
   Requests requests;
+  WorkloadFiles files(registry, file.parent_path());
   for (const JsonField& entry : root.at("problems").items()) {
-    Requests more = read_entry(registry, entry, file.parent_path());
+    Requests more = read_entry(registry, entry, files);
     if (requests.size() + more.size() > limits::kWorkloadRequests) {
       entry.reject(fmt::format("the file is past the limit of {} problems; split it", limits::kWorkloadRequests));
     }

@@ -6,15 +6,19 @@
 #include <bit>
 
 #include "base/fail.hpp"
+#include "store/bundle_limits.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
 constexpr std::size_t kMostEntriesInGroup = 1024;
-constexpr std::size_t kMostManifestBytes = std::size_t{16} << 20;
 
 [[noreturn]] void damaged(std::string_view what) {
   fail(ErrorCode::io, "it is damaged or was altered ({}); copy or create it again", what);
+}
+
+[[noreturn]] void past_limit(std::string_view what, std::string_view limit) {
+  damaged(fmt::format("{} is past the limit of {}", what, limit));
 }
 
 /// To the user, every complaint of SQLite's about a bundle means the same.
@@ -92,7 +96,8 @@ void Bundle::check_schema() {
 void Bundle::read_root() {
   Statement row = connection_->query("SELECT manifest, seals, root, signer, signature FROM bundle");
   if (!row.next()) damaged("it has no manifest");
-  if (row.bytes(0).size() > kMostManifestBytes) damaged("its manifest is larger than it may be");
+  if (row.bytes(0).size() > kMostBundleManifestBytes)
+    past_limit("its manifest", format_byte_size(kMostBundleManifestBytes));
   seals_ = row.bytes(1);
   root_ = bundle_root(row.bytes(0), seals_);
   if (root_ != digest_at(row, 2) || seals_.size() % sizeof(Digest) != 0 || !std::has_single_bit(groups()) ||
@@ -139,9 +144,10 @@ std::string Bundle::read_blob(const Digest& digest, std::size_t most_bytes) cons
     Statement row = connection_->query("SELECT zstd FROM blobs WHERE digest = ?", digest);
     return row.next() ? row.text(0) : std::string();
   });
-  // The values that stand for an error are above any limit.
   const auto size = ZSTD_getFrameContentSize(packed.data(), packed.size());
-  if (size > std::min(most_bytes, limits::kBundleItemBytes)) damaged("an item is missing, or larger than it may be");
+  if (size == ZSTD_CONTENTSIZE_UNKNOWN || size == ZSTD_CONTENTSIZE_ERROR) damaged("an item is missing");
+  most_bytes = std::min(most_bytes, limits::kBundleItemBytes);
+  if (size > most_bytes) past_limit("an item, decompressed,", format_byte_size(most_bytes));
   std::string contents(size, '\0');
   if (ZSTD_decompress(contents.data(), contents.size(), packed.data(), packed.size()) != size ||
       Digest::of(contents) != digest) {
@@ -158,9 +164,14 @@ std::vector<BundleEntry> Bundle::entries(const Digest& recipe_id) const {
 
 std::vector<BundleEntry> Bundle::entries() const {
   std::vector<BundleEntry> all;
+  std::size_t bytes = 0;
   for (std::size_t group = 0; group < groups(); ++group) {
-    for (BundleEntry& entry : read_group(group)) all.push_back(std::move(entry));
-    if (all.size() > limits::kBundleKernels) damaged("it has more kernels than a bundle may");
+    for (BundleEntry& entry : read_group(group)) {
+      bytes += std::min(static_cast<std::size_t>(entry.bytes), limits::kBundleItemBytes);
+      all.push_back(std::move(entry));
+    }
+    if (all.size() > limits::kBundleKernels) past_limit("it", fmt::format("{} kernels", limits::kBundleKernels));
+    if (bytes > kMostBundleCubinBytes) past_limit("its code", format_byte_size(kMostBundleCubinBytes));
   }
   return all;
 }
@@ -177,11 +188,14 @@ TuningRecords Bundle::table(const BundleManifest::Table& table) const {
 
 TuningRecords Bundle::tuning(const std::string& kernel, int sm, std::optional<std::size_t> set) const {
   TuningRecords records;
+  std::size_t room = limits::kFileBytes;  // For all of them, since a manifest may list one table any number of times.
   for (std::size_t index = 0; index < manifest_.tuning.size(); ++index) {
     if (set && *set != index) continue;
     for (const BundleManifest::Table& listed : manifest_.tuning[index]) {
       if (listed.kernel != kernel || listed.sm != sm) continue;
-      for (TuningRecord& record : table(listed)) records.push_back(std::move(record));
+      const std::string text = read_blob(listed.digest, room);
+      room -= text.size();
+      for (TuningRecord& record : parse_table(text, "its tuning table")) records.push_back(std::move(record));
     }
   }
   return records;

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "store/bundle_limits.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -14,8 +15,10 @@ namespace {
 constexpr int kCompressionLevel = 9;
 
 [[noreturn]] void reject_size() {
-  reject("a bundle holds at most {} kernels and {}; split the workload, and list the bundles in WARPKILN_BUNDLES",
-         limits::kBundleKernels, format_byte_size(limits::kBundleBytes));
+  reject(
+      "a bundle holds at most {} kernels and {} ({} decompressed); split the workload, and list the bundles in "
+      "WARPKILN_BUNDLES",
+      limits::kBundleKernels, format_byte_size(limits::kBundleBytes), format_byte_size(kMostBundleCubinBytes));
 }
 
 }  // namespace
@@ -37,7 +40,8 @@ Digest BundleWriter::add_blob(std::string_view contents) {
 
 void BundleWriter::add(const BundleEntry& entry, std::string_view cubin) {
   if (!entries_.try_emplace({entry.recipe_id, entry.compiler_id}, entry).second) return;
-  if (entries_.size() > limits::kBundleKernels) reject_size();
+  cubin_bytes_ += cubin.size();
+  if (entries_.size() > limits::kBundleKernels || cubin_bytes_ > kMostBundleCubinBytes) reject_size();
   add_blob(cubin);
 }
 

@@ -26,6 +26,7 @@ class BundleWriter {
   std::string seals() const;
 
   BundleManifest manifest_;
+  std::size_t cubin_bytes_ = 0;
   std::set<BundleManifest::TuningSet> tuning_;
   std::map<std::pair<Digest, Digest>, BundleEntry> entries_;  // By recipe and compiler.
   std::map<Digest, std::string> blobs_;                       // Compressed.

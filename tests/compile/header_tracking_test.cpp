@@ -111,6 +111,22 @@ TEST_CASE_METHOD(Project, "a user's header does not stand in for the toolkit's o
   check_tracks("a.h");
 }
 
+TEST_CASE_METHOD(Project, "an include folder with a cuda_fp16.h of its own is tracked like any other") {
+  files.write("include/cuda_fp16.h", "#include <answer.h>");
+  write_main("#include <cuda_fp16.h>");
+  source.include_dirs = {files / "include"};
+  check_tracks("include/answer.h");
+}
+
+TEST_CASE_METHOD(Project, "a toolkit's include folder is no part of the id") {
+  write_main("#include <cuda_fp16.h>");
+  const Digest id = recipe_of(source).id;
+  for (const char* header : {"cuda.h", "cuda_fp16.h", "cuda_runtime_api.h"})
+    files.write(fs::path("toolkit") / header, "");
+  source.include_dirs = {files / "toolkit"};
+  CHECK(recipe_of(source).id == id);
+}
+
 TEST_CASE_METHOD(Project, "a header that one file cannot see is not lent to it by another") {
   write_answer("private.h", 1);
   files.write("sub/x.h", "#if __has_include(\"private.h\")\n#error seen\n#endif\n#include \"a.h\"");

@@ -32,6 +32,7 @@ TEST_CASE("the scanner finds includes however they are spelt") {
     CHECK(included_by(normalise_text(text)) == Strings{"a.h"});
   }
   CHECK(included_by("#include NAME\n#if __has_include(NAME)") == Strings{"?", "?"});
+  CHECK(included_by("#if __has_include(<__has_include(<a.h>)") == Strings{"__has_include(<a.h"});
 }
 
 TEST_CASE("the scanner skips what only looks like an include") {

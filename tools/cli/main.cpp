@@ -64,6 +64,21 @@ void reject_unknown_command(const Commands& commands, const Strings& words) {
   }
 }
 
+void reject_unknown_option(const Commands& commands, const std::map<std::string, CLI::App*>& parsers,
+                           const Strings& left_over) {
+  for (const Command& command : commands) {
+    if (!command.run || !parsers.at(command.name)->parsed()) continue;
+    Strings known{"--json", "--help"};
+    for (const Option& option : command.options) {
+      if (option.names.starts_with('-')) known.push_back(option.key());
+    }
+    for (const std::string& word : left_over) {
+      if (word.starts_with("--") && word != "--")
+        reject("{}", unknown_name("option", word.substr(0, word.find('=')), known));
+    }
+  }
+}
+
 int run(Strings words, bool as_json) {
   const Commands commands = all_commands();
   reject_unknown_command(commands, words);
@@ -92,6 +107,7 @@ int run(Strings words, bool as_json) {
     app.parse(words);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
+    reject_unknown_option(commands, parsers, app.remaining(true));
     reject("{}; add --help to see the usage", error.what());
   }
 

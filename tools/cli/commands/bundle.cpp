@@ -160,6 +160,11 @@ Report extract(Invocation& invocation) {
   const fs::path folder = invocation.value("--output").value();
   const auto bundle = open_bundle(invocation, file);
   const auto write = [&](const fs::path& name, std::string_view contents) {
+    for (fs::path part = name; !part.empty(); part = part.parent_path()) {
+      if (!fs::is_symlink(folder / part)) continue;
+      reject("'{}' is a link, which could lead out of the folder; remove it, or name another folder",
+             (folder / part).string());
+    }
     std::error_code reported_by_the_write;
     fs::create_directories((folder / name).parent_path(), reported_by_the_write);
     write_file(folder / name, contents);
