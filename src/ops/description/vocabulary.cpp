@@ -28,12 +28,12 @@ ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, 
   return {.name = std::move(name), .doc = std::move(doc), .fallback = fallback, .min = 1, .max = most};
 }
 
-ParamSpec choice_param(std::string name, std::string doc, Strings choices) {
+ParamSpec choice_param(std::string name, std::string doc, const Strings& choices) {
   return {.name = std::move(name),
           .kind = Kind::choice,
           .doc = std::move(doc),
           .fallback = choices.front(),
-          .choices = std::move(choices)};
+          .choices = choices};
 }
 
 ParamSpec heads_param(std::int64_t fallback) { return count_param("H", "Heads", fallback, 128); }

@@ -13,7 +13,7 @@ namespace warpkiln::detail {
 std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own);
 ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, std::int64_t most);
 /// The first is the default.
-ParamSpec choice_param(std::string name, std::string doc, Strings choices);
+ParamSpec choice_param(std::string name, std::string doc, const Strings& choices);
 ParamSpec heads_param(std::int64_t fallback);
 ParamSpec head_size_param(std::int64_t fallback);
 ParamSpec eps_param();
