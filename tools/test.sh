@@ -10,7 +10,8 @@ Stages, all by default: format python build tidy test wheel
 installs the Python package from a git URL."
 
 # The formatter is pinned, since each version lays code out a little differently.
-test_packages=(catch2 ccache:ccache git:git clang-format-14:clang-format-14 clang-tidy:clang-tidy shellcheck:shellcheck)
+test_packages=(catch2 ccache:ccache git:git clang-format-14:clang-format-14 clang-tidy:clang-tidy shellcheck:shellcheck
+  locales)
 
 # The wheel compiles the library a second time, in another folder, and takes those objects from the first.
 export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
