@@ -5,6 +5,7 @@ project(warpkiln VERSION 0.1.0 LANGUAGES CXX
 option(WARPKILN_BUILD_CLI "Build the warpkiln command" ON)
 option(WARPKILN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WARPKILN_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
+option(WARPKILN_WITH_REMOTE "Support remote caches, where the headers of hiredis or libcurl are found" ON)
 option(WARPKILN_WERROR "Treat warnings as errors" OFF)
 set(WARPKILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

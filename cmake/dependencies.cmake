@@ -15,6 +15,12 @@ find_path(WARPKILN_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(WARPKILN_ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(WARPKILN_ZSTD_LIBRARY zstd REQUIRED)
 
+# Headers alone: these libraries are opened at run time, and only by a host that has a remote.
+if(WARPKILN_WITH_REMOTE)
+  find_path(WARPKILN_HIREDIS_INCLUDE_DIR hiredis/hiredis.h)
+  find_path(WARPKILN_CURL_INCLUDE_DIR curl/curl.h)
+endif()
+
 # Headers alone: the driver and NVRTC are opened at run time, so the build needs neither nvcc nor a GPU.
 set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} $ENV{CONDA_PREFIX} /usr/local/cuda /opt/cuda
                ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13)

@@ -1,6 +1,6 @@
 # Each folder is a layer that sees the headers of the layers before it and no others: its include path is a folder
 # with one link, to itself, and it inherits those of the layer below.
-set(layers base cuda recipe tuning plan compile store runtime ops tuner bindings)
+set(layers base cuda recipe tuning plan compile store remote runtime ops tuner bindings)
 set(below "")
 set(objects "")
 foreach(layer IN LISTS layers)
@@ -47,6 +47,15 @@ target_link_libraries(warpkiln_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json
 target_link_libraries(warpkiln_cuda PUBLIC warpkiln_cuda_headers ${CMAKE_DL_LIBS})
 target_link_libraries(warpkiln_store PUBLIC ${sqlite_target} ${WARPKILN_ZSTD_LIBRARY})
 target_include_directories(warpkiln_store SYSTEM PRIVATE ${WARPKILN_ZSTD_INCLUDE_DIR})
+target_include_directories(warpkiln_remote SYSTEM PRIVATE ${WARPKILN_ZSTD_INCLUDE_DIR})
+foreach(client HIREDIS CURL)
+  if(WARPKILN_WITH_REMOTE AND WARPKILN_${client}_INCLUDE_DIR)
+    target_include_directories(warpkiln_remote SYSTEM PRIVATE ${WARPKILN_${client}_INCLUDE_DIR})
+    target_compile_definitions(warpkiln_remote PRIVATE WARPKILN_HAS_${client}=1)
+  else()
+    message(STATUS "Building without the remote caches that need ${client}")
+  endif()
+endforeach()
 target_include_directories(warpkiln_bindings SYSTEM PUBLIC ${WARPKILN_DLPACK_INCLUDE_DIR})
 target_compile_definitions(warpkiln_bindings PRIVATE WARPKILN_VERSION="${PROJECT_VERSION}")
 

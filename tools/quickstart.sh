@@ -6,6 +6,7 @@ source "$(dirname "$0")/setup.sh"
 (($# == 0)) || die "this script takes no arguments"
 
 install_packages "${build_packages[@]}"
+install_remote_headers
 install_nvrtc
 
 heading "Building"

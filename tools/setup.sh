@@ -45,6 +45,20 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# try_packages PURPOSE PACKAGE...: for what the build can do without, as on a machine with no network.
+try_packages() {
+  local purpose=$1
+  shift
+  (install_packages "$@") || echo "Skipping $purpose: could not install $*"
+}
+
+install_remote_headers() {
+  local curl=libcurl4-openssl-dev
+  # Its three flavours have the same headers, and installing one removes the others.
+  if is_installed libcurl4-gnutls-dev || is_installed libcurl4-nss-dev; then curl=; fi
+  try_packages "remote caches" libhiredis-dev ${curl:+"$curl"}
+}
+
 # install_wheels FOLDER REQUIREMENT...: into .deps/FOLDER, unless exactly these are there already.
 install_wheels() {
   local folder=$deps/$1

@@ -7,7 +7,8 @@ source "$(dirname "$0")/setup.sh"
 usage="Usage: tools/test.sh [--full] [STAGE...]
 Stages, all by default: format python build tidy test wheel
 --full adds clang's static analyzer and the stage sanitize, compiles every variant of each op, not a sample, and
-installs the Python package from a git URL."
+installs the Python package from a git URL.
+With WARPKILN_TEST_SERVERS=required, a test that lacks Redis or SeaweedFS fails rather than being skipped."
 
 # The formatter is pinned, since each version lays code out a little differently.
 test_packages=(catch2 ccache:ccache git:git clang-format-14:clang-format-14 clang-tidy:clang-tidy shellcheck:shellcheck
@@ -66,7 +67,21 @@ stage_sanitize() {
   done
 }
 
-stage_test() { run_ctest build; }
+install_seaweedfs() {
+  local folder=$deps/seaweedfs
+  if [[ -f $folder/complete ]] || has_command weed; then return; fi
+  has_command micromamba || return 1
+  heading "Installing SeaweedFS into $folder"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge seaweedfs=4.18 >/dev/null &&
+    touch "$folder/complete"
+}
+
+stage_test() {
+  try_packages "the tests of remote caches" redis-server:redis-server openssl:openssl
+  install_seaweedfs || echo "Skipping the test on S3: it needs SeaweedFS's weed, or micromamba to install it"
+  run_ctest build
+}
 
 stage_wheel() {
   local folder
@@ -97,6 +112,7 @@ if ((${#stages[@]} == 0)); then
 fi
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
+install_remote_headers
 install_nvrtc
 for stage in "${stages[@]}"; do
   heading "$stage (at $SECONDS s)"

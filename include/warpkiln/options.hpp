@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -48,11 +49,14 @@ struct Options {
   /// Bundles in memory, tried after the files. Like what `log` refers to, they must outlive the runtime, all
   /// that was made from it, and any compile that it left running: with futures or `background`, keep them until exit.
   std::vector<std::span<const std::byte>> bundle_images{};
-  /// WARPKILN_TRUSTED_KEYS: public key files. With any set, a bundle serves only if one of them signed it.
+  /// WARPKILN_TRUSTED_KEYS: public key files. With any set, bundles and the remote serve only what one signed.
   std::optional<std::vector<std::filesystem::path>> trusted_keys{};
   std::optional<std::filesystem::path> record{};  ///< WARPKILN_RECORD. An empty path turns recording off.
 
   TuneOptions tuning{};  ///< For `Runtime::tune` and for tuning on demand.
+
+  /// WARPKILN_REMOTE: the `redis://`, `s3://` or `http(s)://` URL of a cache that machines share. Empty turns it off.
+  std::optional<std::string> remote{};
 };
 
 }  // namespace warpkiln

@@ -24,6 +24,7 @@ struct Counters {
   std::uint64_t compiles = 0;
   std::uint64_t compile_failures = 0;
   double compile_seconds = 0;
+  std::uint64_t remote_hits = 0;
 };
 
 /// Owns the caches and the compile threads. Copies share them; all members are safe to call from any thread.

@@ -129,6 +129,7 @@ typedef struct warpkiln_options {
   void* log_context;
   uint32_t compile_threads;
   uint32_t compile_wait_ms; /**< How long to wait for another process that is compiling the same kernel. */
+  const char* remote;       /**< WARPKILN_REMOTE. "" turns it off. */
 } warpkiln_options;
 
 /** Where requested kernels came from. A launch that finds its kernel already loaded counts nothing. */
@@ -141,6 +142,7 @@ typedef struct warpkiln_counters {
   uint64_t compiles;
   uint64_t compile_failures;
   double compile_seconds;
+  uint64_t remote_hits;
 } warpkiln_counters;
 
 /** Owns the caches and the compile threads. */

@@ -41,8 +41,9 @@ def _replay_words(
 class Runtime:
     """Owns the caches and the compile threads. It and all that is made from it are safe to share between threads.
 
-    An option that is given wins over its WARPKILN_* variable, which is read now. An empty `cache_dir` or `record`
-    turns that off. `log` replaces standard error; it takes a level of `logging` and a message, as `Logger.log` does.
+    An option that is given wins over its WARPKILN_* variable, which is read now. An empty `cache_dir`, `record` or
+    `remote` turns that off. `log` replaces standard error; it takes a level of `logging` and a message, as
+    `Logger.log` does.
     """
 
     __module__ = "warpkiln"
@@ -55,6 +56,7 @@ class Runtime:
         bundles: Sequence[Path] | None = None,
         trusted_keys: Sequence[Path] | None = None,
         record: Path | None = None,
+        remote: str | None = None,
         compile: Literal["on", "background", "off"] | None = None,
         tune: Literal["off", "on-demand"] | None = None,
         reproducible: bool | None = None,
@@ -71,6 +73,7 @@ class Runtime:
             bundles=None if bundles is None else _texts("bundles", bundles),
             trusted_keys=None if trusted_keys is None else _texts("trusted_keys", trusted_keys),
             record=record,
+            remote=remote,
             compile=_position("compile", compile, ("on", "background", "off")),
             tune=_position("tune", tune, ("off", "on-demand")),
             reproducible=reproducible,

@@ -88,6 +88,7 @@ Options options_from(const warpkiln_options* options) {
   if (given.cache_max_size != 0) read.cache_max_size = given.cache_max_size;
   read_bundles(given, read);
   if (given.record != nullptr) read.record = given.record;
+  if (given.remote != nullptr) read.remote = given.remote;
   if (given.nvrtc != nullptr) read.nvrtc = given.nvrtc;
   read.compile = choice_from(given.compile, "compile", "WARPKILN_COMPILE",
                              {CompileMode::on, CompileMode::background, CompileMode::off});
@@ -149,7 +150,8 @@ void write_counters(const Counters& counters, warpkiln_counters* out) {
                                 .misses = counters.misses,
                                 .compiles = counters.compiles,
                                 .compile_failures = counters.compile_failures,
-                                .compile_seconds = counters.compile_seconds};
+                                .compile_seconds = counters.compile_seconds,
+                                .remote_hits = counters.remote_hits};
   std::memset(out, 0, known.struct_size);
   std::memcpy(out, &known, std::min(known.struct_size, sizeof(known)));
 }

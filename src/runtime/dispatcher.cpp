@@ -116,7 +116,7 @@ const ReadyPlan& Dispatcher::fill(const Device& device, std::size_t index, const
   const ReadyPlan* earlier = nullptr;
   Cell& slot = cell(device, index);
   const int driver_version = Driver::get().version;
-  if (settings.compile == CompileMode::background && engine_->resolver().can_compile() &&
+  if (settings.compile == CompileMode::background && engine_->resolver().can_obtain() &&
       !engine_->has(plan, driver_version)) {
     if (auto other = find_stand_in(*engine_, problem_, selection, context.target, driver_version)) {
       ReadyPlan loaded = engine_->load(*std::move(other), stream);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "remote/remote_tier.hpp"
 #include "runtime/misspelt_variables.hpp"
 #include "runtime/stand_in.hpp"
 #include "runtime/step_launch.hpp"
@@ -21,7 +22,10 @@ Engine::Engine(const Options& options, EngineParts parts)
       tuning_store_(cache_ ? std::make_unique<TuningStore>(settings_.cache_dir, log_) : nullptr),
       bundles_(settings_.bundles, options.bundle_images, settings_.trusted_keys, log_),
       recorder_(settings_.record.empty() ? nullptr : std::make_unique<Recorder>(settings_.record, log_)),
-      resolver_(settings_, log_, compiler_, {&bundles_}, cache_.get()),
+      remote_(settings_.remote.empty()
+                  ? nullptr
+                  : std::make_shared<RemoteTier>(settings_.remote, settings_.trusted_keys, settings_.cache_dir, log_)),
+      resolver_(settings_, log_, compiler_, {&bundles_}, cache_.get(), remote_.get()),
       pool_(settings_.compile_threads),
       book_(tuning_sources()) {
   for (TuningSource& source : bundles_.replay_sources()) other_books_.emplace_back(std::vector{std::move(source)});
@@ -47,6 +51,11 @@ std::vector<TuningSource> Engine::tuning_sources() {
   };
   std::vector<TuningSource> sources = bundles_.tuning_sources();
   sources.insert(sources.begin(), {kOwnTuningSource, own_records});
+  // A pinned plan must not depend on what others have tuned since.
+  if (remote_ && !settings_.reproducible) {
+    sources.push_back(
+        {"the remote", [this](const std::string& kernel, int sm) { return remote_->tuning(kernel, sm); }});
+  }
   sources.push_back(shipped_tuning());
   return sources;
 }
@@ -57,6 +66,7 @@ void Engine::add_tuning_record(const TuningRecord& record) {
     new_records_[record.key()] = record;
   }
   book_.refresh();
+  if (remote_) remote_->put_tuning(record);
   if (tuning_store_) tuning_store_->save({record});
 }
 
@@ -90,6 +100,7 @@ std::vector<Resolved> Engine::resolve(std::span<const Recipe* const> recipes, in
     if (jobs.size() > 1) pool_.submit([job] { job->run(); });
   }
   for (const auto& job : jobs) job->run();
+  for (const auto& result : results) result.wait();  // So that after a failure, what could be had is there.
   for (std::size_t index = 0; index < missing.size(); ++index) by_id[missing[index]->id] = results[index].get();
 
   std::vector<Resolved> resolved;

@@ -52,6 +52,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   BundleTier& bundles() { return bundles_; }
   /// Null unless recording is on.
   Recorder* recorder() { return recorder_.get(); }
+  /// Null unless a remote is set.
+  RemoteTier* remote() { return remote_.get(); }
   /// `book`, then one for each replay in a bundle, then one with no records.
   std::vector<const TuningBook*> stand_in_books() const;
   /// Both are null when there is no cache folder.
@@ -86,6 +88,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::unique_ptr<TuningStore> tuning_store_;
   BundleTier bundles_;
   std::unique_ptr<Recorder> recorder_;
+  std::shared_ptr<RemoteTier> remote_;
   Resolver resolver_;
   WorkerPool pool_;
   TuningBook book_;

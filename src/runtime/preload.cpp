@@ -62,9 +62,32 @@ class Preloader {
   std::optional<std::pair<Request, Recipe>> missing_;
 };
 
+/// With no compiler, only asking shows what the remote and its workers can give. This asks for all of it at once.
+void fetch_best_kernels(Engine& engine, const Requests& requests) {
+  const Target target = target_of(Driver::get().device_of(nullptr));
+  std::deque<Recipe> best;
+  for (const Request* request : distinct_requests(requests)) {
+    if (!request->problem) {
+      best.emplace_back(request->program.value(), target.sm);
+      continue;
+    }
+    for_each_plan(*request->problem, {target, engine.book()}, [&](const Selection&, Plan& plan) {
+      for (Step& step : plan.steps) best.push_back(std::move(step.recipe));
+    });
+  }
+  std::vector<const Recipe*> recipes;
+  for (const Recipe& recipe : best) recipes.push_back(&recipe);
+  try {
+    engine.resolve(recipes, Driver::get().version);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::missing_kernel) throw;
+  }
+}
+
 }  // namespace
 
 std::size_t preload(Engine& engine, const Requests& requests) {
+  if (engine.remote() != nullptr && !engine.resolver().can_compile()) fetch_best_kernels(engine, requests);
   Preloader preloader(engine);
   for (const Request* request : distinct_requests(requests)) {
     if (request->problem) {

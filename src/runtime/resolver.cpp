@@ -4,17 +4,30 @@
 
 #include "base/fail.hpp"
 #include "base/stopwatch.hpp"
+#include "remote/remote_tier.hpp"
+#include "remote/unverified_tier.hpp"
+#include "runtime/job_format.hpp"
 #include "store/file_lock.hpp"
 
 namespace warpkiln::detail {
 
 Resolver::Resolver(const Settings& settings, Log& log, Compiler& compiler, const std::vector<Tier*>& read_only,
-                   DiskCache* cache)
-    : settings_(settings), log_(log), compiler_(compiler), cache_(cache), tiers_{&memory_}, writable_{&memory_} {
+                   DiskCache* cache, RemoteTier* remote)
+    : settings_(settings),
+      log_(log),
+      compiler_(compiler),
+      cache_(cache),
+      remote_(remote),
+      tiers_{&memory_},
+      writable_{&memory_} {
   tiers_.insert(tiers_.end(), read_only.begin(), read_only.end());
   if (cache_ == nullptr) return;
   tiers_.push_back(cache_);
   writable_.push_back(cache_);
+  if (!settings_.trusted_keys.empty() || (remote_ != nullptr && remote_->checks_signatures())) return;
+  unverified_ = std::make_unique<UnverifiedTier>(*cache_);
+  tiers_.push_back(unverified_.get());
+  writable_.push_back(unverified_.get());
 }
 
 bool Resolver::can_compile() { return settings_.compile != CompileMode::off && compiler_.search().toolkit; }
@@ -54,18 +67,29 @@ std::optional<Resolved> Resolver::find_among(const std::vector<Tier*>& tiers, co
   return std::nullopt;
 }
 
+ArtifactPtr Resolver::on_disk(const Recipe& recipe) {
+  if (cache_ == nullptr) return nullptr;
+  const Query query = query_for(recipe, 0);
+  const ArtifactPtr artifact = cache_->find(query);
+  return artifact || !unverified_ ? artifact : unverified_->find(query);
+}
+
 Resolved Resolver::resolve(const Recipe& recipe, int driver_version) {
   if (auto found = find(recipe, driver_version)) return *std::move(found);
   return resolve_miss(recipe, driver_version);
 }
 
+void Resolver::fail_as_absent(const Recipe& recipe) {
+  const bool asked = remote_ != nullptr && recipe.cacheable();
+  fail(ErrorCode::missing_kernel, "no bundle or cache has the kernel {} for {}, and it cannot be compiled: {}{}",
+       trim(fmt::format("{} {} {}", recipe.label.name, recipe.label.shape, recipe.label.dtype)), recipe.arch.name(),
+       why_not_compile(), asked ? "\n  " + remote_->why_missing(recipe.id) : "");
+}
+
 Resolved Resolver::resolve_miss(const Recipe& recipe, int driver_version) {
+  if (remote_ != nullptr && recipe.cacheable()) return compile_once(recipe, driver_version);
   count(&Counters::misses);
-  if (!can_compile()) {
-    fail(ErrorCode::missing_kernel, "no bundle or cache has the kernel {} for {}, and it cannot be compiled: {}",
-         trim(fmt::format("{} {} {}", recipe.label.name, recipe.label.shape, recipe.label.dtype)), recipe.arch.name(),
-         why_not_compile());
-  }
+  if (!can_compile()) fail_as_absent(recipe);
   if (const auto& untracked = recipe.program.sources->untracked) {
     log_.warn_once(untracked->reason,
                    "{} is compiled without caching: {}. Name the file in a plain #include to mend this",
@@ -96,14 +120,51 @@ Resolved Resolver::compile_once(const Recipe& recipe, int driver_version) {
 Resolved Resolver::compile_locked(const Recipe& recipe, int driver_version) {
   std::optional<FileLock> lock;
   if (const auto file = cache_ != nullptr ? cache_->lock_file() : std::nullopt) {
-    lock.emplace(*file, Artifact::cache_key(recipe.id, compiler_.identity(recipe).value()).prefix(),
+    lock.emplace(*file, Artifact::cache_key(recipe.id, compiler_.identity(recipe).value_or(Digest())).prefix(),
                  settings_.compile_wait);
     if (lock->timed_out()) log_.info("another process is slow to compile {}; compiling it here", recipe.label.name);
   }
   // Another thread or process may have finished it since the first look.
   if (auto found = find_among(writable_, recipe, driver_version)) return *std::move(found);
+  return remote_ != nullptr ? resolve_remotely(recipe, driver_version) : compile_and_keep(recipe);
+}
+
+Resolved Resolver::resolve_remotely(const Recipe& recipe, int driver_version) {
+  const Query query = query_for(recipe, driver_version);
+  if (const ArtifactPtr artifact = remote_->find(query)) return keep_remote(recipe, artifact);
+  count(&Counters::misses);
+  if (!can_compile()) {
+    if (settings_.compile == CompileMode::off) fail_as_absent(recipe);
+    const auto job = [&] { return format_job(recipe); };
+    const ArtifactPtr artifact = remote_->ask_workers(recipe, job, driver_version);
+    if (!artifact) fail_as_absent(recipe);
+    return keep_remote(recipe, artifact);
+  }
+  Turn turn = remote_->take_turn(query);
+  if (turn.artifact) return keep_remote(recipe, turn.artifact);
+  Resolved compiled;
+  try {
+    compiled = compile_and_keep(recipe);
+  } catch (const Error&) {
+    remote_->end_turn(nullptr, std::move(turn.lease));
+    throw;
+  }
+  remote_->end_turn(compiled.artifact, std::move(turn.lease));
+  return compiled;
+}
+
+Resolved Resolver::keep_remote(const Recipe& recipe, const ArtifactPtr& artifact) {
+  memory_.put(recipe, artifact);
+  if (Tier* disk = remote_->checks_signatures() ? cache_ : unverified_.get()) disk->put(recipe, artifact);
+  count(&Counters::remote_hits);
+  log_.debug("{} came from the remote tier", recipe.label.name);
+  return {artifact, Origin::remote};
+}
+
+Resolved Resolver::compile_and_keep(const Recipe& recipe) {
   const ArtifactPtr artifact = compile(recipe);
-  for (Tier* tier : writable_) tier->put(recipe, artifact);
+  memory_.put(recipe, artifact);
+  if (cache_ != nullptr) cache_->put(recipe, artifact);
   return {artifact, Origin::compiled};
 }
 

@@ -13,6 +13,8 @@
 
 namespace warpkiln::detail {
 
+class RemoteTier;
+
 struct Resolved {
   ArtifactPtr artifact;
   Origin origin = Origin::memory;
@@ -22,19 +24,23 @@ struct Resolved {
 /// `driver_version` rules out what that driver cannot load; zero means that nothing will be loaded.
 class Resolver {
  public:
-  /// `read_only` tiers come between memory and `cache`, which may be null.
+  /// `read_only` tiers come between memory and `cache`. Both `cache` and `remote` may be null.
   Resolver(const Settings& settings, Log& log, Compiler& compiler, const std::vector<Tier*>& read_only,
-           DiskCache* cache);
+           DiskCache* cache, RemoteTier* remote);
 
   /// Compiling is on, and there is a compiler.
   bool can_compile();
   std::string why_not_compile();
+  /// A miss may yet be met, by the compiler or by the remote.
+  bool can_obtain() { return remote_ != nullptr || can_compile(); }
   Query query_for(const Recipe& recipe, int driver_version);
 
-  /// Never compiles.
+  /// Looks on this machine alone, and never compiles.
   std::optional<Resolved> find(const Recipe& recipe, int driver_version = 0);
   /// As `find`, but it counts and keeps nothing.
   bool has(const Recipe& recipe, int driver_version);
+  /// What the disk cache holds for this runtime; null if nothing.
+  ArtifactPtr on_disk(const Recipe& recipe);
   Resolved resolve(const Recipe& recipe, int driver_version = 0);
   /// As `resolve`, for a recipe that `find` has missed. It reads no bundle, so it may outlive those in memory.
   Resolved resolve_miss(const Recipe& recipe, int driver_version);
@@ -47,6 +53,10 @@ class Resolver {
   std::optional<Resolved> find_among(const std::vector<Tier*>& tiers, const Recipe& recipe, int driver_version);
   Resolved compile_once(const Recipe& recipe, int driver_version);
   Resolved compile_locked(const Recipe& recipe, int driver_version);
+  Resolved resolve_remotely(const Recipe& recipe, int driver_version);
+  Resolved keep_remote(const Recipe& recipe, const ArtifactPtr& artifact);
+  Resolved compile_and_keep(const Recipe& recipe);
+  [[noreturn]] void fail_as_absent(const Recipe& recipe);
   ArtifactPtr compile(const Recipe& recipe);
   void count(std::uint64_t Counters::*counter);
 
@@ -55,6 +65,8 @@ class Resolver {
   Compiler& compiler_;
   MemoryTier memory_;
   DiskCache* cache_;
+  RemoteTier* remote_;
+  std::unique_ptr<Tier> unverified_;  // Null without a cache, or where signatures are required.
   std::vector<Tier*> tiers_;
   std::vector<Tier*> writable_;
 

@@ -64,6 +64,7 @@ Settings::Settings(const Options& options)
       compile_wait(options.compile_wait),
       bundles(path_list(options.bundles, "WARPKILN_BUNDLES")),
       trusted_keys(path_list(options.trusted_keys, "WARPKILN_TRUSTED_KEYS")),
-      record(anchored(options.record.value_or(environment("WARPKILN_RECORD").value_or("")))) {}
+      record(anchored(options.record.value_or(environment("WARPKILN_RECORD").value_or("")))),
+      remote(trim(options.remote.value_or(environment("WARPKILN_REMOTE").value_or("")))) {}
 
 }  // namespace warpkiln::detail

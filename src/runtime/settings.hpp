@@ -26,7 +26,8 @@ struct Settings {
   std::chrono::milliseconds compile_wait;
   std::vector<fs::path> bundles;
   std::vector<fs::path> trusted_keys;
-  fs::path record;  // Empty when nothing is recorded.
+  fs::path record;     // Empty when nothing is recorded.
+  std::string remote;  // Empty when there is none. It may hold a password.
 };
 
 }  // namespace warpkiln::detail

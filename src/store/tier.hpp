@@ -8,13 +8,14 @@
 
 namespace warpkiln::detail {
 
-enum class Origin { memory, bundle, cache, compiled };
+enum class Origin { memory, bundle, cache, remote, compiled };
 
 constexpr std::string_view origin_name(Origin origin) {
   switch (origin) {
     case Origin::memory: return "memory";
     case Origin::bundle: return "bundle";
     case Origin::cache: return "cache";
+    case Origin::remote: return "remote";
     default: return "compiled";
   }
 }

@@ -11,6 +11,7 @@ Commands all_commands() {
   add(bundle_commands());
   add(cache_commands());
   add(tuning_commands());
+  add({worker_command()});
   return commands;
 }
 

@@ -17,5 +17,6 @@ Commands bundle_commands();
 Command tune_command();
 Commands tuning_commands();
 Commands cache_commands();
+Command worker_command();
 
 }  // namespace warpkiln::cli

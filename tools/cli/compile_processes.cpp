@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <thread>
 
+#include "remote/remote_tier.hpp"
+
 namespace warpkiln::cli {
 namespace {
 
@@ -30,7 +32,7 @@ class Tally {
   Counter& claimed() const { return at(0); }
   Counter& ready() const { return at(1); }
   Counter& compiled() const { return at(2); }
-  Counter& was_compiled(std::size_t kernel) const { return at(3 + kernel); }
+  Counter& origin(std::size_t kernel) const { return at(3 + kernel); }
 
  private:
   Counter& at(std::size_t index) const { return static_cast<Counter*>(memory_)[index]; }
@@ -46,19 +48,22 @@ class Tally {
   for (std::size_t index = 0; (index = tally.claimed()++) < missing.size();) {
     try {
       const Origin origin = engine.resolver().resolve(*missing[index]).origin;
-      if (!engine.cache()->find(engine.resolver().query_for(*missing[index], 0))) break;
-      tally.compiled() += tally.was_compiled(index) = origin == Origin::compiled ? 1 : 0;
+      if (!engine.resolver().on_disk(*missing[index])) break;
+      tally.origin(index) = static_cast<std::size_t>(origin);
+      if (origin == Origin::compiled) ++tally.compiled();
       ++tally.ready();
     } catch (const std::exception&) {
       continue;  // The parent meets the same failure, and reports it.
     }
   }
+  if (RemoteTier* remote = engine.remote()) remote->flush();
   ::_exit(0);
 }
 
-std::set<Digest> run_processes(Engine& engine, const std::vector<const Recipe*>& missing,
-                               const std::function<void(const Tally&)>& progress) {
-  engine.compiler().nvrtc();  // Loaded once, for all of them.
+std::map<Digest, Origin> run_processes(Engine& engine, const std::vector<const Recipe*>& missing,
+                                       const std::function<void(const Tally&)>& progress) {
+  engine.compiler().nvrtc();                                  // Loaded once, for all of them.
+  if (RemoteTier* remote = engine.remote()) remote->probe();  // And a dead remote is waited for once.
   const TemporaryFolder scratch;
   const Tally tally(missing.size());
   std::vector<pid_t> children;
@@ -73,21 +78,23 @@ std::set<Digest> run_processes(Engine& engine, const std::vector<const Recipe*>&
     std::erase_if(children, [](pid_t child) { return ::waitpid(child, nullptr, WNOHANG) != 0; });
     progress(tally);
   }
-  std::set<Digest> compiled;
+  std::map<Digest, Origin> added;
   for (std::size_t index = 0; index < missing.size(); ++index) {
-    if (tally.was_compiled(index) != 0) compiled.insert(missing[index]->id);
+    const auto origin = static_cast<Origin>(tally.origin(index).load());
+    if (origin == Origin::compiled || origin == Origin::remote) added[missing[index]->id] = origin;
   }
-  return compiled;
+  return added;
 }
 
 }  // namespace
 
-std::set<Digest> compile_in_processes(Engine& engine, const Replay& replay,
-                                      const std::function<void(std::size_t ready, std::size_t compiled)>& progress) {
+std::map<Digest, Origin> compile_in_processes(
+    Engine& engine, const Replay& replay,
+    const std::function<void(std::size_t ready, std::size_t compiled)>& progress) {
   if (engine.pool().threads() < 2 || engine.cache() == nullptr || !engine.resolver().can_compile()) return {};
   std::vector<const Recipe*> missing;
   for (const Replay::Kernel& kernel : replay.kernels) {
-    if (!engine.cache()->find(engine.resolver().query_for(kernel.recipe, 0))) missing.push_back(&kernel.recipe);
+    if (!engine.resolver().on_disk(kernel.recipe)) missing.push_back(&kernel.recipe);
   }
   if (missing.size() <= engine.pool().threads() || !engine.cache()->lock_file()) return {};
   try {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <set>
+#include <map>
 
 #include "command.hpp"
 #include "runtime/replay.hpp"
@@ -12,8 +12,8 @@ namespace warpkiln::cli {
 /// one process wait for each other inside NVRTC, which holds kernels like the ops' to about six cores' worth of eight.
 ///
 /// It is only a head start: whatever fails or is not kept is simply still missing afterwards. `progress` is given how
-/// many kernels are ready, and how many of those were compiled. Returns the ids of the latter.
-std::set<Digest> compile_in_processes(Engine& engine, const Replay& replay,
-                                      const std::function<void(std::size_t ready, std::size_t compiled)>& progress);
+/// many kernels are ready, and how many of those were compiled. Returns where each that it added came from.
+std::map<Digest, Origin> compile_in_processes(
+    Engine& engine, const Replay& replay, const std::function<void(std::size_t ready, std::size_t compiled)>& progress);
 
 }  // namespace warpkiln::cli

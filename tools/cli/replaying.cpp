@@ -101,11 +101,12 @@ ReplayCounts run_replay(Engine& engine, Replay& replay,
     status.show(progress_bar(finished, replay.kernels.size(), compiled, stopwatch.seconds()));
   };
   if (!replay.kernels.empty()) show(0, 0);
-  const std::set<Digest> compiled_ahead = compile_in_processes(engine, replay, show);
+  const std::map<Digest, Origin> ahead = compile_in_processes(engine, replay, show);
   resolve_replay(engine, replay, [&](const Replay::Kernel& kernel, Resolved resolved) {
-    if (compiled_ahead.contains(kernel.recipe.id)) resolved.origin = Origin::compiled;
+    if (const auto known = ahead.find(kernel.recipe.id); known != ahead.end()) resolved.origin = known->second;
     if (resolved.artifact) {
       ++(resolved.origin == Origin::compiled ? counts.compiled : counts.cached);
+      if (resolved.origin == Origin::remote) ++counts.remote;
       ready(kernel, resolved);
     }
     show(++done, counts.compiled);
@@ -119,11 +120,8 @@ Json replay_json(const Replay& replay, const ReplayCounts& counts, double second
   for (const auto& [request, arch, message] : replay.failures) {
     failures.push_back({{"request", request}, {"arch", arch}, {"message", message}});
   }
-  return {{"compiled", counts.compiled},
-          {"cached", counts.cached},
-          {"failed", replay.failures.size()},
-          {"failures", failures},
-          {"seconds", seconds}};
+  return {{"compiled", counts.compiled},      {"cached", counts.cached}, {"remote", counts.remote},
+          {"failed", replay.failures.size()}, {"failures", failures},    {"seconds", seconds}};
 }
 
 std::string format_failures(const std::vector<ReplayFailure>& failures, std::string_view verdict) {
@@ -138,8 +136,9 @@ std::string format_failures(const std::vector<ReplayFailure>& failures, std::str
 }
 
 std::string replay_text(const Replay& replay, const ReplayCounts& counts, double seconds) {
-  return fmt::format("{}{} compiled, {} cached, {} failed in {:.1f} s\n", format_failures(replay.failures),
-                     counts.compiled, counts.cached, replay.failures.size(), seconds);
+  const std::string remote = counts.remote == 0 ? "" : fmt::format(" ({} from the remote)", counts.remote);
+  return fmt::format("{}{} compiled, {} cached{}, {} failed in {:.1f} s\n", format_failures(replay.failures),
+                     counts.compiled, counts.cached, remote, replay.failures.size(), seconds);
 }
 
 }  // namespace warpkiln::cli

@@ -22,6 +22,7 @@ void narrow_replay(const Invocation& invocation, Replay& replay);
 struct ReplayCounts {
   std::size_t compiled = 0;
   std::size_t cached = 0;
+  std::size_t remote = 0;  // Of those cached.
 };
 
 /// Finds or compiles every kernel, showing progress. `ready` is given each one that did not fail.

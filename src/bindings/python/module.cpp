@@ -46,6 +46,7 @@ Options options_from(const nb::kwargs& given) {
   read("bundles", options.bundles);
   read("trusted_keys", options.trusted_keys);
   read("record", options.record);
+  read("remote", options.remote);
   read("log_level", options.log_level);
   std::optional<unsigned> threads;
   read("compile_threads", threads);
@@ -59,6 +60,7 @@ nb::dict describe_counters(const Counters& counters) {
   values["memory_hits"] = counters.memory_hits;
   values["bundle_hits"] = counters.bundle_hits;
   values["cache_hits"] = counters.cache_hits;
+  values["remote_hits"] = counters.remote_hits;
   values["misses"] = counters.misses;
   values["compiles"] = counters.compiles;
   values["compile_failures"] = counters.compile_failures;
@@ -109,6 +111,8 @@ void bind_engine(nb::module_& module) {
         if (!settings.cache_dir.empty()) values["WARPKILN_CACHE_DIR"] = settings.cache_dir;
         values["WARPKILN_CACHE_MAX_SIZE"] = settings.cache_max_size;
         values["WARPKILN_NVRTC"] = settings.nvrtc;
+        values["WARPKILN_REMOTE"] = settings.remote;
+        values["WARPKILN_TRUSTED_KEYS"] = join({settings.trusted_keys.begin(), settings.trusted_keys.end()}, ":");
         return values;
       });
 }

@@ -41,6 +41,15 @@ def test_a_runtime_loads_no_framework_driver_or_compiler(run_python):
     assert not any(word in loaded for word in (" torch ", " cupy ", " numpy ", "libtorch", "libcuda", "libnvrtc"))
 
 
+def test_the_remote_option_reaches_the_library_and_its_commands(scale_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPKILN_REMOTE", "not a URL")
+    with pytest.raises(warpkiln.ArgumentError, match="must name a host"):
+        warpkiln.Runtime(remote="redis://")
+    runtime = warpkiln.Runtime(remote="", cache_dir=tmp_path)
+    assert runtime.counters()["remote_hits"] == 0
+    assert runtime.prewarm(scale_folder, arch="sm_80", params={"WIDTH": 8})["failed"] == 0
+
+
 def test_the_cli_runs_as_a_command_and_as_a_module(run):
     listed = json.loads(run(CLI, "list", "--json"))
     assert "gated_gemm" in [op["name"] for op in listed["ops"]]

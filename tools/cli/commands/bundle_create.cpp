@@ -4,6 +4,7 @@
 #include "base/stopwatch.hpp"
 #include "bundle_files.hpp"
 #include "commands.hpp"
+#include "remote/remote_tier.hpp"
 #include "replaying.hpp"
 #include "subject.hpp"
 
@@ -34,6 +35,10 @@ Report create(Invocation& invocation) {
   }
 
   Engine& engine = invocation.engine();
+  if (const RemoteTier* remote = engine.remote(); remote != nullptr && output.key() && !remote->checks_signatures()) {
+    engine.log().warn("the bundle's signature will vouch for whatever {} holds; set WARPKILN_TRUSTED_KEYS",
+                      remote->address().shown);
+  }
   Replay replay = plan_for_bundle(engine, requests, targets, invocation.value("--only").value_or(""));
   narrow_replay(invocation, replay);
   const ReplayCounts counts = run_replay(engine, replay, [&](const Replay::Kernel& kernel, const Resolved& resolved) {

@@ -9,6 +9,19 @@
 namespace warpkiln::cli {
 namespace {
 
+std::vector<Resolved> resolve_or_explain(Engine& engine, const Subject& subject,
+                                         const std::vector<const Recipe*>& recipes) {
+  try {
+    return engine.resolve(recipes);
+  } catch (const Error& error) {
+    for (const Recipe* recipe : recipes) {
+      if (error.code() != ErrorCode::missing_kernel || engine.has(*recipe, 0)) continue;
+      fail_as_missing(engine, subject, *recipe, 0);
+    }
+    throw;
+  }
+}
+
 Report compile(Invocation& invocation) {
   const Subject subject = read_subject(invocation);
   const std::vector<Target> targets = read_targets(invocation);
@@ -21,10 +34,7 @@ Report compile(Invocation& invocation) {
   if (Recorder* recorder = engine.recorder()) recorder->add(subject);
   std::vector<const Recipe*> recipes;
   for (const Needed& kernel : needed) recipes.push_back(&kernel.recipe);
-  for (const Recipe* recipe : recipes) {
-    if (!engine.resolver().can_compile() && !engine.has(*recipe, 0)) fail_as_missing(engine, subject, *recipe, 0);
-  }
-  const std::vector<Resolved> resolved = engine.resolve(recipes);
+  const std::vector<Resolved> resolved = resolve_or_explain(engine, subject, recipes);
   const double seconds = stopwatch.seconds();
 
   Json kernels = Json::array();

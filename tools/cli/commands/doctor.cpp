@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "cuda/nvrtc.hpp"
+#include "remote/remote_tier.hpp"
 
 namespace warpkiln::cli {
 namespace {
@@ -147,6 +148,27 @@ void examine_bundles(Engine& engine, Findings& findings) {
   }
 }
 
+void examine_remote(Engine& engine, Findings& findings) {
+  findings.json["remote"] = nullptr;
+  RemoteTier* remote = engine.remote();
+  if (remote == nullptr) return;
+  const std::string& url = remote->address().shown;
+  const std::string fault = remote->probe();
+  const std::string no_uploads = remote->why_no_uploads();
+  findings.json["remote"] = {{"url", url},
+                             {"reachable", fault.empty()},
+                             {"uploads", no_uploads.empty()},
+                             {"signature_checked", remote->checks_signatures()}};
+  if (!fault.empty()) {
+    findings.rows.push_back({"remote", url + " is not used"});
+    return findings.problems.push_back(fmt::format("the remote {} is not used: {}", url, fault));
+  }
+  findings.rows.push_back(
+      {"remote",
+       fmt::format("{} answers; {}; {}", url, no_uploads.empty() ? "uploads" : "no uploads, since " + no_uploads,
+                   remote->checks_signatures() ? "signatures are checked" : "no signature is checked")});
+}
+
 void examine_settings(const Settings& settings, Findings& findings) {
   const Params modes{{"compile", std::array{"on", "background", "off"}.at(static_cast<std::size_t>(settings.compile))},
                      {"tune", settings.tune == TuneMode::off ? "off" : "on-demand"},
@@ -164,6 +186,7 @@ Report doctor(Invocation& invocation) {
   examine_compiler(engine, findings);
   examine_cache(engine, findings);
   examine_bundles(engine, findings);
+  examine_remote(engine, findings);
   examine_settings(engine.settings(), findings);
   findings.json["problems"] = findings.problems;
   std::string text = format_columns(findings.rows);
@@ -175,7 +198,7 @@ Report doctor(Invocation& invocation) {
 
 Command doctor_command() {
   return {"doctor",
-          "Show the driver, GPUs, NVRTC, cache and bundles that were found, and how to mend what was not",
+          "Show the driver, GPUs, NVRTC, cache, bundles and remote that were found, and how to mend what was not",
           {},
           {},
           doctor};

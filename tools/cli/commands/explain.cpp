@@ -2,6 +2,8 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "remote/remote_tier.hpp"
+#include "remote/unverified_tier.hpp"
 #include "runtime/stand_in.hpp"
 #include "store/nearest_entry.hpp"
 #include "subject.hpp"
@@ -20,9 +22,20 @@ Strings why_the_cache_misses(Engine& engine, const Recipe& recipe) {
       return {fmt::format("the compiler differs: it is cached from another build of NVRTC ({}) or other CUDA headers",
                           format_cuda_version(entry.compiler_version))};
     }
+    if (entry.recipe_id == UnverifiedTier::stored_id(recipe.id)) {
+      return {"its cached entry came from a remote, and is another compiler's or lacks a checked signature"};
+    }
     nearest.consider(entry.fields);
   }
   return nearest.differences().value_or(Strings{"the cache has no kernel of this name"});
+}
+
+/// As a host would look, but nothing is kept and no worker is asked.
+std::optional<Resolved> look_for(Engine& engine, const Recipe& recipe, int driver_version) {
+  if (auto found = engine.resolver().find(recipe, driver_version)) return found;
+  if (engine.remote() == nullptr || !recipe.cacheable()) return std::nullopt;
+  const ArtifactPtr artifact = engine.remote()->find(engine.resolver().query_for(recipe, driver_version));
+  return artifact ? std::optional(Resolved{artifact, Origin::remote}) : std::nullopt;
 }
 
 Strings why_it_misses(Engine& engine, const Recipe& recipe) {
@@ -75,13 +88,16 @@ Report explain(Invocation& invocation) {
     rows.push_back({"files", join(names_of(recipe.program.sources->files), " ")});
     rows.push_back({"recipe", recipe.id.hex()});
 
-    const auto found = engine.resolver().find(recipe, driver_version);
+    const auto found = look_for(engine, recipe, driver_version);
     if (const auto compiler = found ? found->artifact->compiler_id : engine.compiler().identity(recipe)) {
       kernel["key"] = Artifact::cache_key(recipe.id, *compiler).hex();
       rows.push_back({"key", kernel["key"]});
     }
     kernel["origin"] = found ? Json(origin_name(found->origin)) : Json();
     kernel["misses"] = found ? Strings() : why_it_misses(engine, recipe);
+    if (!found && recipe.cacheable() && engine.remote() != nullptr) {
+      kernel["misses"].push_back(engine.remote()->why_missing(recipe.id));
+    }
     if (found) rows.push_back({"found in", kernel["origin"]});
     const bool past_bundles = recipe.cacheable() && (!found || found->origin != Origin::bundle);
     kernel["skipped"] = past_bundles ? engine.bundles().why_missing(recipe, driver_version) : Strings();

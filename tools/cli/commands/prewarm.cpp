@@ -1,13 +1,30 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
 #include "base/stopwatch.hpp"
 #include "commands.hpp"
+#include "remote/remote_tier.hpp"
 #include "replaying.hpp"
 #include "subject.hpp"
 
 namespace warpkiln::cli {
 namespace {
+
+/// Sees that the remote has what was here before, and what an upload missed. Returns how many it still lacks.
+std::size_t fill_remote(Engine& engine, const std::vector<std::pair<const Replay::Kernel*, Origin>>& kernels) {
+  RemoteTier& remote = *engine.remote();
+  remote.flush();
+  std::vector<std::future<bool>> shared;
+  for (const auto& [kernel, origin] : kernels) {
+    if (origin == Origin::remote) continue;
+    shared.push_back(engine.pool().submit([&engine, &remote, recipe = &kernel->recipe] {
+      const ArtifactPtr artifact = engine.resolver().on_disk(*recipe);
+      return !artifact || remote.share(*artifact);
+    }));
+  }
+  return static_cast<std::size_t>(std::count_if(shared.begin(), shared.end(), [](auto& one) { return !one.get(); }));
+}
 
 Report prewarm(Invocation& invocation) {
   invocation.options().compile = CompileMode::on;
@@ -24,14 +41,25 @@ Report prewarm(Invocation& invocation) {
   });
   // A host goes on when its cache is full or read-only, but here keeping the kernels is the whole job.
   for (const auto& [kernel, origin] : for_cache) {
-    if (engine.cache()->find(engine.resolver().query_for(kernel->recipe, 0))) continue;
+    if (engine.resolver().on_disk(kernel->recipe)) continue;
     --(origin == Origin::compiled ? counts.compiled : counts.cached);
+    if (origin == Origin::remote) --counts.remote;
     replay.failures.push_back({kernel->request, Arch{kernel->recipe.arch.sm}.name(),
                                "the cache did not keep it; check that WARPKILN_CACHE_DIR can be written, and that "
                                "WARPKILN_CACHE_MAX_SIZE holds the whole workload"});
   }
+  const RemoteTier* remote = engine.remote();
+  const std::string no_uploads = remote != nullptr ? remote->why_no_uploads() : "";
+  const bool uploads = remote != nullptr && no_uploads.empty();
+  const std::size_t not_uploaded = uploads ? fill_remote(engine, for_cache) : 0;
+
   const double seconds = stopwatch.seconds();
-  return {replay_json(replay, counts, seconds), replay_text(replay, counts, seconds), replay.failures.empty()};
+  Json json = replay_json(replay, counts, seconds);
+  std::string text = replay_text(replay, counts, seconds);
+  if (uploads) json["not_uploaded"] = not_uploaded;
+  if (not_uploaded > 0) text += fmt::format("{} did not reach the remote; run this again to send them\n", not_uploaded);
+  if (!no_uploads.empty()) text += fmt::format("Nothing was uploaded: {}\n", no_uploads);
+  return {json, text, replay.failures.empty()};
 }
 
 }  // namespace

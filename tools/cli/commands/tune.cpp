@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "measuring.hpp"
+#include "remote/remote_tier.hpp"
 #include "status_line.hpp"
 #include "tuner/tuner.hpp"
 #include "watched_child.hpp"
@@ -97,6 +98,7 @@ class Supervisor {
         for (const TuneReport& report : tune(invocation_.engine(), sized.problem, sized.slots(), request_)) {
           results.push_back(describe(sized, report));
         }
+        if (RemoteTier* remote = invocation_.engine().remote()) remote->flush();
         send({{"results", results}});
       } catch (const Error& error) {
         const bool bad_input = problems_.size() == 1 && error.code() == ErrorCode::invalid_argument;

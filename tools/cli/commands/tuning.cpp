@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "remote/remote_tier.hpp"
 #include "tuning/table_files.hpp"
 
 namespace warpkiln::cli {
@@ -61,6 +62,16 @@ Report import_records(Invocation& invocation) {
           fmt::format("Merged {} records into {}\n", imported.size(), store.file().string())};
 }
 
+Report push(Invocation& invocation) {
+  RemoteTier* remote = invocation.engine().remote();
+  if (remote == nullptr) reject("there is no remote; set WARPKILN_REMOTE");
+  const std::string& url = remote->address().shown;
+  if (const auto why = remote->why_no_uploads(); !why.empty()) reject("nothing can be sent to {}: {}", url, why);
+  const TuningRecords records = store_of(invocation).all();
+  if (!remote->share(records)) fail(ErrorCode::unavailable, "cannot send them to {}: {}", url, remote->last_fault());
+  return {{{"records", records.size()}}, fmt::format("Merged {} records into {}\n", records.size(), url)};
+}
+
 Report merge(Invocation& invocation) { return write(invocation.value("--output").value(), read_sources(invocation)); }
 
 Report clear(Invocation& invocation) {
@@ -84,6 +95,7 @@ Commands tuning_commands() {
            {tables},
            {"tuning import from_cluster/"},
            import_records},
+          {"tuning push", "Merge your records into those of the remote in WARPKILN_REMOTE", {}, {}, push},
           {"tuning merge",
            "Merge JSON tables into a folder of them",
            {tables, {"-o,--output", Kind::value, "DIR", "The folder; it is made if need be", true}},

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "remote/remote_cache.hpp"
+
+namespace warpkiln::detail {
+
+struct WorkerReply {
+  ArtifactPtr artifact{};
+  std::string why_not{};
+  bool unanswered = false;  // The wait ran out.
+};
+
+/// Posts `job` unless another host has, and waits for at most the address's `wait`. Once it is posted, the server may
+/// go away and come back empty. Throws a CompileError if the source is at fault, or a RemoteError.
+WorkerReply request_from_workers(RemoteCache& remote, const Recipe& recipe, std::string_view job, int driver_version);
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,127 @@
+// What a remote's users write and read, with no server.
+#include "ops/library.hpp"
+#include "remote/envelope.hpp"
+#include "remote/servers.hpp"
+#include "runtime/job_format.hpp"
+#include "runtime/job_policy.hpp"
+#include "runtime/replay.hpp"
+#include "runtime/workload.hpp"
+
+namespace warpkiln::test {
+using namespace detail;
+using namespace std::chrono_literals;
+
+TEST_CASE("a URL and the usual variables give the address") {
+  const ScopedEnvironment scope(Environment{{"REDISCLI_AUTH", "from-variable"},
+                                            {"AWS_ACCESS_KEY_ID", "id"},
+                                            {"AWS_SECRET_ACCESS_KEY", "secret"},
+                                            {"AWS_REGION", "eu-west-1"},
+                                            {"AWS_ENDPOINT_URL", std::nullopt},
+                                            {"AWS_ENDPOINT_URL_S3", std::nullopt}});
+  const auto redis = RemoteAddress::parse("redis://me:p%2Fss@w:rd@[::1]:7000/3?ttl=12h&mode=read-only&timeout=250ms");
+  CHECK(std::tie(redis.user, redis.password, redis.host) == std::tuple("me", "p/ss@w:rd", "::1"));
+  CHECK(std::tie(redis.port, redis.database, redis.read_only) == std::tuple(7000, 3, true));
+  CHECK((redis.ttl == 12h && redis.timeout == 250ms));
+  CHECK(redis.shown == "redis://[::1]:7000/3");
+  CHECK(RemoteAddress::parse("valkey://cache").password == "from-variable");
+  CHECK(RemoteAddress::parse("redis://word@cache").password == "word");
+
+  CHECK(RemoteAddress::parse("s3://bucket/a//b").base_url == "https://bucket.s3.eu-west-1.amazonaws.com/a/b/");
+  CHECK(RemoteAddress::parse("s3://a.b?region=us-east-2").base_url == "https://s3.us-east-2.amazonaws.com/a.b/");
+  CHECK(RemoteAddress::parse("s3://bucket?endpoint=http://store:9000/").base_url == "http://store:9000/bucket/");
+  CHECK(RemoteAddress::parse("s3://bucket").password == "secret");
+  CHECK(RemoteAddress::parse("https://store/cache").password.empty());
+}
+
+TEST_CASE("a malformed URL is refused with its remedy, and its password is not shown") {
+  const auto [url, remedy] = GENERATE(table<const char*, const char*>({
+      {"hunter2@cache", "must start with redis://"},
+      {"rediss://:hunter2@cache", "tunnel"},
+      {"redis://me:hunter2", "must name a host"},
+      {"redis://:hunter2@", "must name a host"},
+      {"redis://:hunter2@cache:70000", "port"},
+      {"redis://:hunter2/x@cache", "%2F"},
+      {"redis://:hunter2%@cache", "%25"},
+      {"redis://:hunter2@cache/kernels", "?prefix="},
+      {"redis://cache?password=hunter2", "unknown parameter"},
+      {"redis://cache?hunter2", "needs a value"},
+      {"redis://cache?timeuot=1s", "timeout"},
+      {"redis://cache?timeout=soon", "such as 500ms"},
+      {"redis://cache?timeout=0", "at least 1 ms"},
+      {"redis://cache?ttl=1d&ttl=2d", "twice"},
+      {"redis://cache?mode=write", "read-only"},
+      {"s3://", "must name a bucket"},
+      {"s3://bucket?ttl=1d", "unknown parameter"},
+      {"s3://bucket?endpoint=store", "must be a URL"},
+      {"https://me:hunter2@store/../x", "no '..'"},
+  }));
+  const std::string message = error_of([text = url] { RemoteAddress::parse(text); });
+  CHECK_THAT(message, has("WARPKILN_REMOTE") && has(remedy) && !has("hunter2"));
+}
+
+TEST_CASE("no byte of a signed envelope can change, nor can its name") {
+  const Scratch files;
+  const Keyring keys = Keyring::read(make_key(files, "key"), {});
+  const std::string envelope = seal_envelope("name", "contents", keys);
+  CHECK(open_envelope("name", envelope, keys) == "contents");
+  CHECK_THROWS_AS(open_envelope("other", envelope, keys), RemoteError);
+  for (std::size_t at = 0; at < envelope.size(); ++at) {
+    std::string changed = envelope;
+    changed[at] ^= 1;
+    CHECK_THROWS_AS(open_envelope("name", changed, keys), RemoteError);
+    CHECK_THROWS_AS(open_envelope("name", envelope.substr(0, at), {}), RemoteError);
+  }
+  // With its digest made to fit, and the signature of the first.
+  std::string forged = seal_envelope("other", "contents", {});
+  forged.replace(36, 96, envelope.substr(36, 96));
+  CHECK(open_envelope("other", forged, {}) == "contents");
+  CHECK_THROWS_WITH(open_envelope("other", forged, keys), has("signature of other is false"));
+}
+
+TEST_CASE("every op's kernels come through a job unchanged, and count as built in") {
+  const Sandbox sandbox;
+  const auto engine = make_engine(sandbox.options());
+  std::set<std::string> seen;
+  for (const OpEntry& entry : op_library()) {
+    const auto op = engine->registry().op(entry.name);
+    Params example;
+    for (const ParamSpec& spec : op->schema().statics) {
+      if (!spec.fallback && spec.same_as.empty()) example[spec.name] = spec.example();
+    }
+    const Replay replay = plan_replay(*engine, expand_requests(op, example), {{80}, {90}}, engine->book());
+    for (const Replay::Kernel& kernel : replay.kernels) {
+      if (!seen.insert(kernel.recipe.label.name).second) continue;
+      INFO(kernel.recipe.label.name);
+      const Recipe rebuilt = parse_job(format_job(kernel.recipe));
+      CHECK(rebuilt.id == kernel.recipe.id);
+      CHECK(is_from_known_template(rebuilt, engine->registry()));
+
+      Program changed = rebuilt.program;
+      changed.defines["EXTRA"] = "1";
+      CHECK(!is_from_known_template({changed, rebuilt.arch.sm, rebuilt.constants, rebuilt.label}, engine->registry()));
+    }
+  }
+  CHECK(seen.contains("gated_gemm_hopper"));
+  CHECK(seen.contains("gated_gemm_portable"));
+}
+
+TEST_CASE("a job may hold values and listed options, and nothing else") {
+  const Recipe recipe(Program::read(tiny_source()), 90, {{"ON", {ParamSpec::Kind::flag, "true"}}});
+  const std::string job = format_job(recipe);
+  const auto complaint = [&](std::string_view from, std::string_view to) {
+    return error_of([&] { parse_job(std::string(job).replace(job.find(from), from.size(), to)); });
+  };
+  CHECK_THAT(complaint(R"("true")", R"("true; int more")"), has("not a constant"));
+  CHECK_THAT(complaint(R"("ON")", R"("ON = 1, OFF")"), has("not a constant"));
+  CHECK_THAT(complaint(R"("format":1)", R"("format":2)"), has("format"));
+  CHECK_THAT(complaint("*out", "*in"), has("does not match its id"));
+  CHECK_THAT(complaint(R"("source.cu")", R"("../source.cu")"), has("outside"));
+
+  CHECK_NOTHROW(check_job_options({"--std=c++20", "-ftz=true", "--ptxas-options=-O2,-dlcm=ca", "--use_fast_math"}));
+  for (const char* option :
+       {"--time=out.csv", "--ptxas-options=-O2 -o out", "--std=c++20 --time=x", "-split-compile=0"}) {
+    CHECK_THAT(error_of([&] { check_job_options({option}); }), has(option));
+  }
+}
+
+}  // namespace warpkiln::test
