@@ -1,6 +1,6 @@
 # Each folder is a layer that sees the headers of the layers before it and no others: its include path is a folder
 # with one link, to itself, and it inherits those of the layer below.
-set(layers base cuda recipe tuning plan compile store remote runtime ops tuner bindings)
+set(layers base cuda polynomial recipe tuning plan compile store remote runtime ops tuner bindings)
 set(below "")
 set(objects "")
 foreach(layer IN LISTS layers)

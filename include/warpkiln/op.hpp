@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -54,6 +55,11 @@ class WARPKILN_API Op {
   /// will first run on.
   /// Null data is enough to ask for `workspace_bytes`.
   Call bind(Stream stream, List<NamedTensor> tensors) const;
+
+  /// The length of a tensor's rows, where the attributes decide it: how many weights a tensor product has, say.
+  std::int64_t width(std::string_view tensor) const;
+  /// For the equivariant ops: runs on tensors in host memory, on the CPU's threads. It needs no GPU and no compiler.
+  void run_on_cpu(List<NamedTensor> tensors) const;
 
  private:
   std::shared_ptr<detail::OpBinder> binder_;

@@ -35,13 +35,17 @@ Scope OpDefinition::scope(const Params& statics) const {
     }
   }
   for (const ParamSpec& spec : schema_.statics) {
-    if (spec.kind == ParamSpec::Kind::real) continue;
+    if (spec.kind == ParamSpec::Kind::real || spec.kind == ParamSpec::Kind::text) continue;
     if (spec.kind == ParamSpec::Kind::choice) {
       for (const std::string& choice : spec.choices) scope.add_symbol(choice);
     }
     scope.define(spec.name, scope.encode(statics.at(spec.name)));
   }
   return scope;
+}
+
+void OpDefinition::run_on_cpu(const Params& /*statics*/, const CallSlots& /*slots*/) const {
+  reject("{} has no CPU path; run it on a GPU", name_);
 }
 
 Strings OpDefinition::variant_texts(const Params& /*statics*/) const {

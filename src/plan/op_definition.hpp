@@ -70,7 +70,7 @@ class OpDefinition : public Definition {
   CallSlots typical_slots(const Params& statics, std::span<const std::int64_t> sizes) const final;
   Plan plan(const Problem& problem, const Selection& selection, const PlanContext& context) const final;
 
-  /// The names and order are fixed. Ranks and shapes may depend on statics that no tensor sets.
+  /// Ranks and shapes may depend on statics that no tensor sets. So may a polynomial's names and order.
   virtual std::vector<TensorSpec> tensors(const Params& statics) const = 0;
   /// Throws if statics that are each in range do not go together.
   virtual void check(const Params& /*statics*/) const {}
@@ -83,6 +83,10 @@ class OpDefinition : public Definition {
   virtual std::optional<SizeValues> rows_to_check(const Params& /*params*/, const TensorSpec& /*output*/) const {
     return std::nullopt;
   }
+  /// All of an input, in row-major order, if values drawn one by one would not do: a graph's edges, say.
+  virtual std::optional<SizeValues> example_integers(const Params& /*params*/, const TensorSpec& /*input*/) const {
+    return std::nullopt;
+  }
   /// The largest relative error that is right for these statics.
   virtual double error_band(const Params& statics) const = 0;
   virtual std::vector<OpCase> cases() const = 0;
@@ -90,6 +94,13 @@ class OpDefinition : public Definition {
   /// `grad_NAME` for each differentiable output, and optionally the saved outputs by their own names. It writes
   /// `grad_NAME`, shaped and typed as NAME, for each differentiable input that is asked for.
   virtual std::string backward() const { return {}; }
+
+  /// Runs a call whose slots hold host addresses. Most ops throw, as they have no CPU path.
+  virtual void run_on_cpu(const Params& statics, const CallSlots& slots) const;
+  /// Whether its kernels are generated from a polynomial, so that its attributes decide its tensors' widths.
+  virtual bool is_polynomial() const { return false; }
+  /// That polynomial's descriptor, with every operand that the op can take; empty if it is none.
+  virtual std::string descriptor(const Params& /*statics*/) const { return {}; }
 
   /// The names of a call's slots: after the sizes, each tensor's address and then its strides.
   Scope scope(const Params& statics) const;

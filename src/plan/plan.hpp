@@ -41,6 +41,8 @@ struct PlanBuffer {
 struct Plan {
   std::vector<Step> steps;
   std::vector<PlanBuffer> buffers;
+  /// If it sums with atomics, so that its results do not repeat bit for bit: what the caller can do about that.
+  std::string atomics_remedy{};
 };
 
 /// All that planning may look at besides the problem.

@@ -29,27 +29,42 @@ void PlanBuilder::buffer(const std::string& name, std::string_view bytes, Phase 
   plan_.buffers.push_back({expression(bytes), scope_.add_slot(name), phase == Phase::prepare});
 }
 
-void PlanBuilder::launch(const std::string& template_name, const Params& statics, const Bindings& bindings,
-                         Phase phase) {
-  const auto kernel = op_.kernel(template_name);
-  const auto bound = [&](const std::string& name) {
-    const auto binding = bindings.find(name);
-    if (binding == bindings.end()) reject("the plan gives {} no value for '{}'", template_name, name);
-    return expression(binding->second);
-  };
+Expression PlanBuilder::bound(const KernelTemplate& kernel, const Bindings& bindings, const std::string& name) const {
+  const auto binding = bindings.find(name);
+  if (binding == bindings.end()) reject("the plan gives {} no value for '{}'", kernel.name(), name);
+  return expression(binding->second);
+}
+
+SizeValues PlanBuilder::bucket_sizes(const KernelTemplate& kernel, const Bindings& bindings) const {
   CallSlots slots{};
   std::copy(selection_.sizes.begin(), selection_.sizes.end(), slots.begin() + kFirstSizeSlot);
-  std::vector<Expression> inputs;
   SizeValues sizes;
-  for (const SizeSpec& size : kernel->manifest.schema.sizes) {
-    sizes.push_back(inputs.emplace_back(bound(size.name)).evaluate(slots.data()));
+  for (const SizeSpec& size : kernel.manifest.schema.sizes) {
+    sizes.push_back(bound(kernel, bindings, size.name).evaluate(slots.data()));
   }
-  for (const ArgumentSpec& argument : kernel->manifest.signature.arguments) {
-    if (!argument.computed) inputs.push_back(bound(argument.name));
-  }
+  return sizes;
+}
 
-  ConfigSpace space(kernel, statics, context_.target, problem_.pins_for(*kernel, plan_.steps.size(), context_));
-  Step& step = plan_.steps.emplace_back(std::move(space), std::move(sizes), context_.book);
+ConfigSpace PlanBuilder::next_space(const std::string& template_name, const Params& statics) const {
+  const auto kernel = op_.kernel(template_name);
+  return {kernel, statics, context_.target, problem_.pins_for(*kernel, plan_.steps.size(), context_)};
+}
+
+Params PlanBuilder::next_config(const std::string& template_name, const Params& statics, const Bindings& sizes) const {
+  const ConfigSpace space = next_space(template_name, statics);
+  return context_.book.choose(space, bucket_sizes(space.kernel(), sizes)).config;
+}
+
+void PlanBuilder::launch(const std::string& template_name, const Params& statics, const Bindings& bindings,
+                         Phase phase) {
+  ConfigSpace space = next_space(template_name, statics);
+  const KernelTemplate& kernel = space.kernel();
+  std::vector<Expression> inputs;
+  for (const SizeSpec& size : kernel.manifest.schema.sizes) inputs.push_back(bound(kernel, bindings, size.name));
+  for (const ArgumentSpec& argument : kernel.manifest.signature.arguments) {
+    if (!argument.computed) inputs.push_back(bound(kernel, bindings, argument.name));
+  }
+  Step& step = plan_.steps.emplace_back(std::move(space), bucket_sizes(kernel, bindings), context_.book);
   step.inputs = std::move(inputs);
   step.prepares = phase == Phase::prepare;
 }

@@ -28,11 +28,17 @@ class PlanBuilder {
   void buffer(const std::string& name, std::string_view bytes, Phase phase);
   void launch(const std::string& template_name, const Params& statics, const Bindings& bindings,
               Phase phase = Phase::run);
+  /// The config that the next launch would have, for a buffer whose size depends on it. `sizes` bind the dynamic sizes.
+  Params next_config(const std::string& template_name, const Params& statics, const Bindings& sizes) const;
+  void note_atomics(std::string remedy) { plan_.atomics_remedy = std::move(remedy); }
 
   Plan finish() { return std::move(plan_); }
 
  private:
   Expression expression(std::string_view text) const;
+  Expression bound(const KernelTemplate& kernel, const Bindings& bindings, const std::string& name) const;
+  SizeValues bucket_sizes(const KernelTemplate& kernel, const Bindings& bindings) const;
+  ConfigSpace next_space(const std::string& template_name, const Params& statics) const;
 
   const OpDefinition& op_;
   const Problem& problem_;

@@ -32,7 +32,9 @@ ConfigSpace::ConfigSpace(std::shared_ptr<const KernelTemplate> kernel, const Par
   slots_.resize(manifest.first_constant);
   slots_.push_back(target_.sm);
   slots_.push_back(target_.max_shared_memory());
-  for (const ParamSpec& spec : manifest.schema.statics) slots_.push_back(manifest.scope.encode(statics_[spec.name]));
+  for (const ParamSpec& spec : manifest.schema.statics) {
+    slots_.push_back(spec.kind == Kind::text ? 0 : manifest.scope.encode(statics_[spec.name]));
+  }
   for (const VariantSpec& variant : manifest.schema.variants) {
     statics_[variant.name] = flag_of(statics, variant.name);
     slots_.push_back(manifest.scope.encode(statics_[variant.name]));
@@ -46,6 +48,14 @@ ConfigSpace::ConfigSpace(std::shared_ptr<const KernelTemplate> kernel, const Par
     }
     slots_.push_back(codes.front());
   }
+}
+
+Params ConfigSpace::tuning_statics() const {
+  Params statics = statics_;
+  for (const ParamSpec& spec : kernel_->manifest.schema.statics) {
+    if (spec.kind == Kind::text) statics[spec.name] = Constant{spec.kind, text_of(statics_, spec.name)}.brief();
+  }
+  return statics;
 }
 
 ConfigSpace::Slots ConfigSpace::slots_for(const Params& config) const {

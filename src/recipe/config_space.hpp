@@ -19,6 +19,8 @@ class ConfigSpace {
 
   const KernelTemplate& kernel() const { return *kernel_; }
   const Params& statics() const { return statics_; }
+  /// As tuning records hold them: each text is a short digest.
+  Params tuning_statics() const;
   const Target& target() const { return target_; }
 
   /// `hint` with the pins applied, if that is a valid config.

@@ -60,6 +60,8 @@ std::string declare_constants(const std::map<std::string, Constant>& constants, 
         declare("int", name + "_" + constant.choices[index], std::to_string(index));
         if (constant.choices[index] == constant.value) declare("int", name, std::to_string(index));
       }
+    } else if (constant.kind == Kind::text) {
+      text += fmt::format("// {} {}\n", name, Digest::of(constant.value).hex());  // The generator reads it, not NVRTC.
     } else if (constant.kind == Kind::flag) {
       declare("bool", name, constant.value);
     } else {
@@ -71,6 +73,10 @@ std::string declare_constants(const std::map<std::string, Constant>& constants, 
 }
 
 }  // namespace
+
+std::string Constant::brief() const {
+  return kind == Kind::text ? "sha_" + Digest::of(value).hex().substr(0, 16) : value;
+}
 
 Program Program::read(const Source& source) {
   SourceRequest request{source.file, source.text, source.defines, source.include_dirs, {}, {}};
@@ -149,7 +155,7 @@ Recipe::Recipe(Program from, int sm, std::map<std::string, Constant> declared, L
 
 Params Recipe::fields() const {
   Params fields{{"arch", arch.name()}, {"entry", program.entry}, {"options", join(program.options, " ")}};
-  for (const auto& [name, constant] : constants) fields["constant " + name] = constant.value;
+  for (const auto& [name, constant] : constants) fields["constant " + name] = constant.brief();
   for (const auto& [name, value] : program.defines) fields["define " + name] = value;
   for (const SourceFile& file : program.sources->files) fields["file " + file.name] = file.digest.hex().substr(0, 12);
   if (!program.sources->pre_includes.empty()) fields["pre-includes"] = join(program.sources->pre_includes, " ");

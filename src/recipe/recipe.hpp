@@ -18,6 +18,9 @@ struct Constant {
   ParamSpec::Kind kind = ParamSpec::Kind::integer;
   std::string value;
   Strings choices{};
+
+  /// The value, or a short digest of a text.
+  std::string brief() const;
 };
 
 /// What a kernel is built from, whatever the GPU.

@@ -28,6 +28,8 @@ std::optional<Value> canonical(const ParamSpec& spec, const std::string& text) {
       if (spec.min == kLowest || *number >= static_cast<double>(spec.min)) return *number + 0.0;
       break;
     }
+    case ParamSpec::Kind::text:
+      return spec.respell == nullptr ? text : within(spec.name, [&] { return spec.respell(text); });
     case ParamSpec::Kind::flag:
       if (const auto flag = parse_flag(text)) return *flag;
       break;
@@ -61,6 +63,7 @@ Value ParamSpec::check(const Value& value) const {
 std::string ParamSpec::range() const {
   if (kind == Kind::flag && choices.size() != 1) return "true or false";
   if (!choices.empty() || kind == Kind::dtype) return "one of " + join(choices.empty() ? dtype_names() : choices, ", ");
+  if (kind == Kind::text) return "text";
   if (kind == Kind::real) {
     return fmt::format("a number{} that fits f32{}", min != kLowest ? fmt::format(" from {}", min) : "",
                        fallback == Value("auto") ? ", or auto" : "");

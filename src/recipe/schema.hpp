@@ -15,7 +15,8 @@ namespace warpkiln::detail {
 /// A parameter that is compiled in.
 struct ParamSpec {
   /// Only ops have reals, which they pass to kernels as arguments. One that defaults to `auto` also takes that word.
-  enum class Kind { integer, flag, dtype, choice, real };
+  /// Only ops and generated templates have texts.
+  enum class Kind { integer, flag, dtype, choice, real, text };
 
   std::string name;
   Kind kind = Kind::integer;
@@ -27,6 +28,8 @@ struct ParamSpec {
   std::int64_t max = std::numeric_limits<std::int64_t>::max();
   std::int64_t multiple_of = 1;
   Params off_when{};  // A flag defaults to false if any of these earlier parameters has the value listed.
+  /// Gives a text its one spelling, or throws.
+  std::string (*respell)(std::string_view text) = nullptr;
 
   /// The canonical spelling of `value`; throws, naming the range, if it is not allowed.
   Value check(const Value& value) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "runtime/stand_in.hpp"
 
 namespace warpkiln::detail {
@@ -102,6 +103,10 @@ const ReadyPlan& Dispatcher::fill(const Device& device, std::size_t index, const
   const Selection selection = selector_.at(index);
   const PlanContext context{target_of(device), engine_->book()};
   Plan plan = problem_.definition->plan(problem_, selection, context);
+  if (settings.reproducible && !plan.atomics_remedy.empty()) {
+    reject("{} would sum with atomics, which WARPKILN_REPRODUCIBLE forbids; {}", problem_.definition->name(),
+           plan.atomics_remedy);
+  }
   if (Recorder* recorder = engine_->recorder()) recorder->add(request_for(slots));
 
   bool lasting = true;

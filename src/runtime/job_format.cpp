@@ -17,7 +17,7 @@ using Kind = ParamSpec::Kind;
 
 constexpr std::int64_t kJobFormat = 1;
 constexpr std::size_t kJobBytes = std::size_t{16} << 20;
-constexpr std::array<std::string_view, 4> kKinds{"integer", "flag", "dtype", "choice"};
+constexpr std::array<std::string_view, 6> kKinds{"integer", "flag", "dtype", "choice", "real", "text"};
 
 void check_size(std::string_view text) {
   if (text.size() <= kJobBytes) return;
@@ -29,7 +29,8 @@ bool is_sound(const Constant& constant) {
   if (kind == Kind::integer) return std::to_string(parse_integer(value).value_or(0)) == value;
   if (kind == Kind::flag) return value == "true" || value == "false";
   if (kind == Kind::dtype) return parse_dtype(value).has_value();
-  return std::find(choices.begin(), choices.end(), value) != choices.end() &&
+  if (kind == Kind::text) return true;  // Only its digest is pasted.
+  return kind == Kind::choice && std::find(choices.begin(), choices.end(), value) != choices.end() &&
          std::all_of(choices.begin(), choices.end(), [](const std::string& word) { return is_identifier("_" + word); });
 }
 

@@ -62,7 +62,7 @@ TuningRecord start_record(const Step& step, const CallSlots& slots) {
   record.kernel = kernel.name();
   record.gpu = step.space.target().gpu;
   record.sm = step.space.target().sm;
-  record.statics = step.space.statics();
+  record.statics = step.space.tuning_statics();
   record.template_hash = short_hash(kernel);
   for (std::size_t index = 0; index < kernel.manifest.schema.sizes.size(); ++index) {
     record.sizes[kernel.manifest.schema.sizes[index].name] =

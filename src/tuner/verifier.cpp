@@ -82,9 +82,10 @@ Verdict check_problem(Workbench& bench) {
   if (!verdict.passed() || bench.traffic() > kHugeBytes) return verdict;
 
   const std::uint64_t first_run = checker->fingerprint();
+  const bool is_atomic = !bench.plan().atomics_remedy.empty();
   const auto must_repeat = [&](std::string_view how, const std::function<void()>& enqueue) {
     const Verdict again = checker->check(enqueue);
-    if (again.passed() && checker->fingerprint() == first_run) return;
+    if (again.passed() && (is_atomic || checker->fingerprint() == first_run)) return;
     verdict.fault = fmt::format("{}, {}", how, again.passed() ? "the bits differ" : again.fault);
   };
   const Graph graph(bench.stream(), run);

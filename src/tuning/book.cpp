@@ -36,11 +36,10 @@ std::optional<double> static_distance(ParamSpec::Kind kind, const std::string& w
   return std::nullopt;
 }
 
-std::optional<double> distance(const ConfigSpace& space, std::span<const std::int64_t> sizes,
+std::optional<double> distance(const Schema& schema, const Params& statics, std::span<const std::int64_t> sizes,
                                const TuningRecord& record) {
-  const Schema& schema = space.kernel().manifest.schema;
   double total = 0;
-  for (const auto& [name, wanted] : space.statics()) {
+  for (const auto& [name, wanted] : statics) {
     const auto recorded = record.statics.find(name);
     const ParamSpec* spec = find_named(schema.statics, name);
     const auto part = recorded == record.statics.end()
@@ -134,10 +133,11 @@ std::shared_ptr<const TuningBook::Shelf> TuningBook::shelf(const std::string& ke
 std::optional<Choice> TuningBook::best_record(const ConfigSpace& space, std::span<const std::int64_t> sizes,
                                               const Shelf& lists) const {
   const std::string hash = short_hash(space.kernel());
+  const Params statics = space.tuning_statics();
   std::vector<Candidate> candidates;
   for (std::size_t source = 0; source < lists.size(); ++source) {
     for (const TuningRecord& record : lists[source]) {
-      const auto away = distance(space, sizes, record);
+      const auto away = distance(space.kernel().manifest.schema, statics, sizes, record);
       if (!away) continue;
       candidates.push_back({record.gpu != space.target().gpu, *away, record.template_hash != hash, source, &record});
     }
