@@ -147,7 +147,14 @@ void bind_launchers(nb::module_& module) {
 }
 
 void bind_torch_support(nb::module_& module) {
-  module.def("op_names", [] { return names_of(op_library()); });
+  // A polynomial's attributes decide its tensors, so it has no fixed signature.
+  module.def("op_names", [] {
+    Strings names;
+    for (const OpEntry& entry : op_library()) {
+      if (!entry.make()->is_polynomial()) names.emplace_back(entry.name);
+    }
+    return names;
+  });
   module.def("describe_op", [](const std::string& name, const nb::dict& attributes) {
     return OpSignature(Registry(op_library()).op(name), params_from(attributes)).describe();
   });
