@@ -1,0 +1,40 @@
+#include "ops/equivariant/front_attributes.hpp"
+
+namespace warpkiln::detail {
+
+ParamSpec choice_attribute(std::string name, std::string doc, Strings choices) {
+  const Value first = choices.front();
+  return {.name = std::move(name),
+          .kind = ParamSpec::Kind::choice,
+          .doc = std::move(doc),
+          .fallback = first,
+          .choices = std::move(choices)};
+}
+
+ParamSpec text_attribute(std::string name, std::string doc, std::string fallback,
+                         std::string (*respell)(std::string_view)) {
+  return {.name = std::move(name),
+          .kind = ParamSpec::Kind::text,
+          .doc = std::move(doc),
+          .fallback = std::move(fallback),
+          .respell = respell};
+}
+
+ParamSpec irreps_attribute(std::string name, std::string doc, std::string fallback) {
+  return text_attribute(std::move(name), std::move(doc), std::move(fallback), polynomial::respell_irreps);
+}
+
+ParamSpec layout_attribute() {
+  return choice_attribute("layout", "An irrep's copies are [copy, component], as in e3nn, or [component, copy]",
+                          {"mul_ir", "ir_mul"});
+}
+
+polynomial::Irreps irreps_of(const Params& attributes, std::string_view name) {
+  return polynomial::parse_irreps(text_of(attributes, name));
+}
+
+polynomial::Layout layout_of(const Params& attributes, std::string_view name) {
+  return text_of(attributes, name) == "ir_mul" ? polynomial::Layout::ir_mul : polynomial::Layout::mul_ir;
+}
+
+}  // namespace warpkiln::detail

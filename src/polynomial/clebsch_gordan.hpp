@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace warpkiln::detail::polynomial {
+
+/// The three components count from 0.
+struct Coupling {
+  std::size_t first;
+  std::size_t second;
+  std::size_t third;
+  double value;
+};
+
+/// The entries of e3nn's `wigner_3j` that are not zero, scaled so that their squares add up to `squared_norm`. The
+/// degrees must form a triangle, with a sum of at most 4 * kMostDegree.
+std::vector<Coupling> clebsch_gordan(int first, int second, int third, double squared_norm = 1);
+
+}  // namespace warpkiln::detail::polynomial

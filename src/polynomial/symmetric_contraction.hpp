@@ -1,0 +1,15 @@
+#pragma once
+
+#include "polynomial/irreps.hpp"
+
+namespace warpkiln::detail::polynomial {
+
+inline constexpr int kMostContractionDegree = 3;
+
+/// MACE's product basis, in its original form. Its operands are `x`, `weight` and `out`, all batched.
+///
+/// The weight has a segment for each entry of `out`, then each degree from the highest down, then each chain of
+/// couplings that ends in that irrep. A degree with no such chain has one segment that nothing reads.
+Polynomial symmetric_contraction(const Irreps& x, const Irreps& out, int degree, Layout layout);
+
+}  // namespace warpkiln::detail::polynomial
