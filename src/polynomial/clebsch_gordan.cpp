@@ -9,7 +9,7 @@
 namespace warpkiln::detail::polynomial {
 namespace {
 
-constexpr std::size_t kPascalRows = 4 * kMostDegree + 2;
+constexpr std::size_t kPascalRows = 4 * kMostIrrepDegree + 2;
 constexpr auto kPascal = [] {
   std::array<std::array<std::int64_t, kPascalRows>, kPascalRows> rows{};
   for (std::size_t n = 0; n < kPascalRows; ++n) {

@@ -14,7 +14,7 @@ struct Coupling {
 };
 
 /// The entries of e3nn's `wigner_3j` that are not zero, scaled so that their squares add up to `squared_norm`. The
-/// degrees must form a triangle, with a sum of at most 4 * kMostDegree.
+/// degrees must form a triangle, with a sum of at most 4 * kMostIrrepDegree.
 std::vector<Coupling> clebsch_gordan(int first, int second, int third, double squared_norm = 1);
 
 }  // namespace warpkiln::detail::polynomial

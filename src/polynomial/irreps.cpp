@@ -25,7 +25,7 @@ IrrepCopies parse_entry(std::string_view entry) {
   if (!multiplicity || !degree || std::string_view("eoy").find(irrep.back()) == std::string_view::npos) {
     reject("'{}' is not an irrep; write a count, x, a degree and a parity (e, o or y), as in 128x0e+128x1o", quoted);
   }
-  if (*degree > kMostDegree) reject("'{}' has degree {}, and the most is {}", quoted, *degree, kMostDegree);
+  if (*degree > kMostIrrepDegree) reject("'{}' has degree {}, and the most is {}", quoted, *degree, kMostIrrepDegree);
   if (*multiplicity > kMostMultiplicity) {
     reject("'{}' has {} copies, and the most is {}", quoted, *multiplicity, kMostMultiplicity);
   }

@@ -10,7 +10,7 @@
 /// Irreducible representations of O(3), written and ordered as in e3nn.
 namespace warpkiln::detail::polynomial {
 
-inline constexpr int kMostDegree = 12;
+inline constexpr int kMostIrrepDegree = 12;
 inline constexpr std::int64_t kMostMultiplicity = 65'536;
 inline constexpr std::size_t kMostIrrepsEntries = 1024;
 

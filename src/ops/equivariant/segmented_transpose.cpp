@@ -10,7 +10,7 @@ namespace {
 using namespace polynomial;
 
 /// A block with a side up to this long is that many segments, which are copied whole.
-constexpr std::int64_t kMostSegments = 16;
+constexpr std::int64_t kLongestShortSide = 16;
 
 struct Shape {
   std::int64_t u;
@@ -50,7 +50,7 @@ Polynomial build(const Params& attributes) {
   std::size_t segment = 0;
   for (auto [u, v] : parse_shapes(text_of(attributes, "blocks"))) {
     if (layout_of(attributes, "to") == Layout::mul_ir) std::swap(u, v);
-    const bool is_one_segment = std::min(u, v) > kMostSegments;
+    const bool is_one_segment = std::min(u, v) > kLongestShortSide;
     const std::int64_t count = is_one_segment ? 1 : std::min(u, v);
     from.push_back({count, u * v / count, count > 1 && v <= u});
     to.push_back({count, u * v / count, count > 1 && v > u});
