@@ -23,6 +23,13 @@ endforeach()
 file(GLOB hot_sources ops/reference/*.cpp tuner/checker.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 
+# The bits of coefficients go into recipe ids, which must be the same on every kind of CPU.
+target_compile_options(warpkiln_polynomial PRIVATE -ffp-contract=off)
+file(GLOB_RECURSE coefficient_sources CONFIGURE_DEPENDS ops/equivariant/*.cpp)
+set_source_files_properties(${coefficient_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+file(GLOB vector_sources CONFIGURE_DEPENDS polynomial/cpu*.cpp)
+set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS -O3)
+
 function(warpkiln_embed folder)
   set(root ${PROJECT_SOURCE_DIR}/${folder})
   list(TRANSFORM ARGN PREPEND ${root}/ OUTPUT_VARIABLE patterns)

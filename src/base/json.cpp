@@ -148,10 +148,20 @@ std::vector<JsonField> JsonField::members() const {
   return fields;
 }
 
-std::vector<JsonField> JsonField::items() const {
+std::size_t JsonField::size() const {
   if (!is_array()) reject(fmt::format("expected a list in brackets, found {}", node_->type_name()));
+  return node_->size();
+}
+
+std::vector<JsonField> JsonField::items() const {
   std::vector<JsonField> fields;
-  for (const Json& node : *node_) fields.push_back({document_, node, fmt::format("{}[{}]", path_, fields.size()), ""});
+  fields.reserve(size());
+  for (const Json& node : *node_) {
+    std::string path;
+    path.reserve(path_.size() + 8);
+    path.append(path_).append("[").append(std::to_string(fields.size())).append("]");
+    fields.push_back({document_, node, std::move(path), ""});
+  }
   return fields;
 }
 
@@ -179,12 +189,14 @@ std::string JsonField::text_or(std::string_view key, std::string_view fallback) 
 }
 
 std::int64_t JsonField::integer() const {
+  if (node_->is_number_unsigned() && node_->get<std::int64_t>() >= 0) return node_->get<std::int64_t>();
   const auto number = parse_integer(text());
   if (!number) reject(fmt::format("expected a whole number, found '{}'", text()));
   return *number;
 }
 
 double JsonField::real() const {
+  if (node_->is_number()) return node_->get<double>();
   const auto number = parse_real(text());
   if (!number) reject(fmt::format("expected a number, found '{}'", text()));
   return *number;
@@ -207,6 +219,8 @@ Params JsonField::params() const {
   for (const JsonField& field : members()) values.emplace(field.key(), field.text());
   return values;
 }
+
+std::string JsonField::spelling() const { return dump(*node_); }
 
 Json to_json(const Params& params) {
   Json object = Json::object();

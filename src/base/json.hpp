@@ -37,6 +37,8 @@ class JsonField {
   /// Checks the `format` field against the newest version that this build reads, and returns it.
   std::int64_t format(std::int64_t newest) const;
 
+  /// Of a list. It costs nothing, so that a list that is too long can be refused before `items`.
+  std::size_t size() const;
   std::vector<JsonField> members() const;
   std::vector<JsonField> items() const;
   /// As `members` and `items`, of a field that may be absent.
@@ -51,6 +53,8 @@ class JsonField {
   bool flag() const;
   Strings texts() const;
   Params params() const;
+  /// As one line of JSON.
+  std::string spelling() const;
 
  private:
   struct Document;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ops/equivariant/segmented_polynomial.hpp"
 #include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
 #include "ops/pair/planners.hpp"
@@ -37,7 +38,9 @@ std::span<const OpEntry> op_library() {
       OpEntry{"attention_pair_bias",
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
-              [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }}};
+              [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
+      OpEntry{"segmented_polynomial", [] { return make_polynomial_op(segmented_polynomial_front(), 0); }},
+  };
   return kOps;
 }
 

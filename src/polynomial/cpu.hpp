@@ -10,14 +10,10 @@ struct HostCall {
     void* data = nullptr;
     std::array<std::int64_t, kMostBatchAxes> strides{};
   };
-  struct Entries {
-    const void* data = nullptr;
-    std::int64_t stride = 1;
-  };
   struct IndexData {
-    Entries entries;
-    Entries order;          // Of a permuted index.
-    std::int64_t rows = 0;  // That it picks from.
+    const void* entries = nullptr;
+    const void* order = nullptr;  // Of a permuted index.
+    std::int64_t rows = 0;        // That it picks from.
   };
 
   std::array<std::int64_t, kMostBatchAxes> batch{1, 1, 1};

@@ -14,7 +14,7 @@ constexpr std::int64_t kUnread = -1;
 // Of one op, so that a bind can work on the stack.
 constexpr std::size_t kMostNames = 96;
 constexpr std::size_t kMostPorts = 64;
-constexpr std::size_t kMostProducts = 64;
+constexpr std::size_t kMostProducts = 144;
 
 struct Axis {
   std::int64_t size = 1;

@@ -104,8 +104,10 @@ class OpChecker final : public Checker {
     std::vector<double> right = reference_.at(output.name);
     const std::string masked_fault = sample.has_masked_entries ? set_masked_aside(values, right, band_) : "";
     restore_cancelled(values, right);
-    Verdict verdict = compare_rows(values, right, rows_.by_output.at(output.name), band_);
+    Verdict verdict =
+        compare_rows(values, right, rows_.by_output.at(output.name), is_floating(output.dtype) ? band_ : 0);
     if (!masked_fault.empty()) verdict.fault = masked_fault;
+    if (output.role == Role::inout) return verdict;  // It started with values, not poison.
     const std::int64_t unwritten = poisoned - (output.span() - output.elements());
     if (unwritten > 0) verdict.fault = fmt::format("{} elements were not written", unwritten);
     if (unwritten < 0) verdict.fault = fmt::format("{} elements between its rows were written", -unwritten);

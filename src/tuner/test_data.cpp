@@ -66,6 +66,12 @@ void set_element(TestBuffer& buffer, std::int64_t index, double value) {
   if (at < buffer.pattern.size()) std::memcpy(&buffer.pattern[at], &bits, size_of(buffer.dtype));
 }
 
+void write_integers(TestBuffer& buffer, const SizeValues& integers) {
+  buffer.pattern.resize(buffer.bytes());
+  for (std::int64_t index = 0; const std::int64_t value : integers)
+    set_element(buffer, index++, static_cast<double>(value));
+}
+
 /// What chance would never give: a row and a column with no key, and rows whose first or last tiles have none.
 void drop_whole_runs(TestBuffer& mask) {
   const std::int64_t keys = mask.shape.back();
@@ -113,7 +119,11 @@ std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params,
                         SizeValues(strides, strides + spec.shape.size()),
                         slot,
                         misalignment_of(slots[slot])};
-      make_pattern(buffer, distribution_of(spec.fill, buffer, params), data);
+      if (const auto integers = op.example_integers(params, spec)) {
+        write_integers(buffer, *integers);
+      } else {
+        make_pattern(buffer, distribution_of(spec.fill, buffer, params), data);
+      }
       if (spec.fill == Fill::token_mask && data == DataMode::random) drop_whole_runs(buffer);
       if (spec.fill == Fill::key_count) add_extreme_counts(buffer, integer_of(params, "K"));
       buffers.push_back(std::move(buffer));

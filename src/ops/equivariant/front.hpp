@@ -49,6 +49,6 @@ struct Front {
 };
 
 /// With 0 derivatives NAME, with 1 NAME_backward, with 2 NAME_double_backward.
-std::shared_ptr<const OpDefinition> make_polynomial_op(Front front, int derivatives);
+std::shared_ptr<const OpDefinition> make_polynomial_op(const Front& front, int derivatives);
 
 }  // namespace warpkiln::detail
