@@ -250,6 +250,12 @@ WARPKILN_API warpkiln_status warpkiln_call_run_prepared(const warpkiln_call* cal
                                                         size_t workspace_bytes);
 WARPKILN_API void warpkiln_call_destroy(warpkiln_call* call);
 
+/** The length of a tensor's rows, where the attributes decide it: how many weights a tensor product has, say. */
+WARPKILN_API warpkiln_status warpkiln_op_width(const warpkiln_op* op, const char* tensor, int64_t* width);
+/** For the equivariant ops: runs on tensors in host memory, on the CPU's threads. It needs no GPU and no compiler. */
+WARPKILN_API warpkiln_status warpkiln_op_run_on_cpu(const warpkiln_op* op, const warpkiln_named_tensor* tensors,
+                                                    size_t tensor_count);
+
 #ifdef __cplusplus
 }
 #endif

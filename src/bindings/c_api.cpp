@@ -153,3 +153,15 @@ warpkiln_status warpkiln_call_run_prepared(const warpkiln_call* call, warpkiln_s
 }
 
 void warpkiln_call_destroy(warpkiln_call* call) { delete call; }
+
+warpkiln_status warpkiln_op_width(const warpkiln_op* op, const char* tensor, int64_t* width) {
+  return status_of([&] { *required(width, "width") = required(op, "op")->value.width(required(tensor, "tensor")); });
+}
+
+warpkiln_status warpkiln_op_run_on_cpu(const warpkiln_op* op, const warpkiln_named_tensor* tensors,
+                                       size_t tensor_count) {
+  return status_of([&] {
+    CallArguments given;
+    required(op, "op")->value.run_on_cpu(given.named_tensors(tensors, tensor_count, warpkiln::detail::Reader::cpu));
+  });
+}

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "bindings/c_structs.hpp"
-#include "bindings/c_tensors.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -78,13 +77,14 @@ std::span<const Arg> CallArguments::args(const warpkiln_arg* given, std::size_t 
   return args_;
 }
 
-List<NamedTensor> CallArguments::named_tensors(const warpkiln_named_tensor* given, std::size_t count) {
+List<NamedTensor> CallArguments::named_tensors(const warpkiln_named_tensor* given, std::size_t count, Reader reader) {
   const auto items = array_of(given, count, "tensors");
   named_tensors_.reserve(count);
   const warpkiln_named_tensor* first_on_gpu = nullptr;
   for (const warpkiln_named_tensor& item : items) {
     const std::string_view name = required(item.name, "a tensor's name");
-    named_tensors_.push_back({name, within(name, [&] { return tensor_from(*required(item.tensor, "the tensor")); })});
+    named_tensors_.push_back(
+        {name, within(name, [&] { return tensor_from(*required(item.tensor, "the tensor"), reader); })});
     if (item.tensor->device.device_type != kDLCUDA) continue;
     if (first_on_gpu == nullptr) first_on_gpu = &item;
     if (const int gpu = first_on_gpu->tensor->device.device_id; item.tensor->device.device_id != gpu) {

@@ -4,6 +4,7 @@
 #include <memory_resource>
 #include <vector>
 
+#include "bindings/c_tensors.hpp"
 #include "warpkiln/warpkiln.h"
 #include "warpkiln/warpkiln.hpp"
 
@@ -15,7 +16,7 @@ class CallArguments {
  public:
   Sizes sizes(const warpkiln_size* given, std::size_t count);
   std::span<const Arg> args(const warpkiln_arg* given, std::size_t count);
-  List<NamedTensor> named_tensors(const warpkiln_named_tensor* given, std::size_t count);
+  List<NamedTensor> named_tensors(const warpkiln_named_tensor* given, std::size_t count, Reader reader = Reader::gpu);
 
  private:
   Arg arg(const warpkiln_arg& given);

@@ -52,18 +52,19 @@ DType dtype_from(DLDataType type) {
          name_of(type));
 }
 
-void check_device(const DLDevice& device) {
+void check_device(const DLDevice& device, Reader reader) {
   // As a number: a newer producer's value may be outside this header's enumeration.
   const auto type = std::bit_cast<std::array<std::int32_t, 2>>(device)[0];
-  if (type == kDLCUDA || type == kDLCUDAManaged || type == kDLCUDAHost) return;
+  if (type == (reader == Reader::gpu ? kDLCUDA : kDLCPU) || type == kDLCUDAManaged || type == kDLCUDAHost) return;
+  if (reader == Reader::cpu) reject("the tensor has DLPack device type {}; copy it to the CPU (kDLCPU)", type);
   if (type == kDLCPU) reject("the tensor is on the CPU (kDLCPU); copy it to the GPU");
   reject("the tensor has DLPack device type {}; it must be kDLCUDA, kDLCUDAManaged or kDLCUDAHost", type);
 }
 
 }  // namespace
 
-Tensor tensor_from(const DLTensor& tensor) {
-  check_device(tensor.device);
+Tensor tensor_from(const DLTensor& tensor, Reader reader) {
+  check_device(tensor.device, reader);
   const DType dtype = dtype_from(tensor.dtype);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   if (rank > Tensor::kMaxRank) reject("ndim is {}, but must be from 0 to {}", tensor.ndim, Tensor::kMaxRank);

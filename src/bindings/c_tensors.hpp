@@ -6,7 +6,9 @@
 
 namespace warpkiln::detail {
 
-/// A view of the same memory. Throws, naming the device or dtype, if a kernel cannot read it.
-Tensor tensor_from(const DLTensor& tensor);
+enum class Reader { gpu, cpu };
+
+/// A view of the same memory. Throws, naming the device or dtype, if `reader` cannot read it.
+Tensor tensor_from(const DLTensor& tensor, Reader reader = Reader::gpu);
 
 }  // namespace warpkiln::detail

@@ -82,6 +82,10 @@ std::future<Kernel> Specialisation::kernel_async(Sizes sizes) const { return lau
 
 Call Op::bind(Stream stream, List<NamedTensor> tensors) const { return Call(binder_->bind(tensors, stream)); }
 
+std::int64_t Op::width(std::string_view tensor) const { return binder_->width(tensor); }
+
+void Op::run_on_cpu(List<NamedTensor> tensors) const { binder_->run_on_cpu(tensors); }
+
 std::size_t Call::workspace_bytes() const noexcept { return bound_->workspace_bytes(); }
 
 std::size_t Call::prepared_bytes() const noexcept { return bound_->prepared_bytes(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "plan/brief_params.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -81,7 +82,7 @@ Params Problem::params(std::span<const std::int64_t> sizes) const {
 }
 
 std::string Problem::describe(std::span<const std::int64_t> sizes) const {
-  return std::string(trim(definition->name() + " " + format_params(params(sizes))));
+  return std::string(trim(definition->name() + " " + format_params(brief_params(definition->schema(), params(sizes)))));
 }
 
 Selector::Selector(const Problem& problem)

@@ -220,21 +220,22 @@ const OpBinder::Specialised& OpBinder::specialise(const Readings& readings) {
   return by_statics_.emplace(std::vector(key.begin(), key.end()), std::move(specialised)).first->second;
 }
 
-std::shared_ptr<const BoundOp> OpBinder::bind(List<NamedTensor> tensors, CUstream stream) {
-  CallSlots slots{};
-  const Specialised& specialised = within(op_->name(), [&]() -> const Specialised& {
+std::size_t OpBinder::position_of(std::string_view tensor) const {
+  const auto port =
+      std::find_if(ports_.begin(), ports_.end(), [&](const Port& each) { return each.spec.name == tensor; });
+  if (port != ports_.end()) return static_cast<std::size_t>(port - ports_.begin());
+  Strings known;
+  for (const Port& each : ports_) known.push_back(each.spec.name);
+  reject("{}", unknown_name("tensor", tensor, known));
+}
+
+const OpBinder::Specialised& OpBinder::read_call(List<NamedTensor> tensors, CallSlots& slots) {
+  return within(op_->name(), [&]() -> const Specialised& {
     Readings readings;
     std::fill_n(readings.values.begin(), names_.size(), kUnread);
     std::array<const NamedTensor*, kMostPorts> by_port{};
     for (const NamedTensor& tensor : tensors) {
-      const auto port =
-          std::find_if(ports_.begin(), ports_.end(), [&](const Port& each) { return each.spec.name == tensor.name; });
-      if (port == ports_.end()) {
-        Strings known;
-        for (const Port& each : ports_) known.push_back(each.spec.name);
-        reject("{}", unknown_name("tensor", tensor.name, known));
-      }
-      if (std::exchange(by_port[static_cast<std::size_t>(port - ports_.begin())], &tensor) != nullptr) {
+      if (std::exchange(by_port[position_of(tensor.name)], &tensor) != nullptr) {
         reject("{} is given twice; keep one", tensor.name);
       }
     }
@@ -261,11 +262,41 @@ std::shared_ptr<const BoundOp> OpBinder::bind(List<NamedTensor> tensors, CUstrea
     }
     return found;
   });
+}
+
+std::shared_ptr<const BoundOp> OpBinder::bind(List<NamedTensor> tensors, CUstream stream) {
+  CallSlots slots{};
+  const Specialised& specialised = read_call(tensors, slots);
   const Device& device = Driver::get().device_of(stream);
   slots[kSmCountSlot] = device.sm_count;
   const ReadyPlan& ready = specialised.dispatcher->find(device, slots.data(), stream);
   return std::make_shared<const BoundOp>(op_->name(), std::shared_ptr<const ReadyPlan>(specialised.dispatcher, &ready),
                                          slots);
+}
+
+void OpBinder::run_on_cpu(List<NamedTensor> tensors) {
+  CallSlots slots{};
+  const Specialised& specialised = read_call(tensors, slots);
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.data() != nullptr || std::ranges::count(tensor.shape(), 0) > 0) continue;
+    reject("{}: {} has no data; give it host memory", op_->name(), name);
+  }
+  op_->run_on_cpu(specialised.dispatcher->problem().statics, slots);
+}
+
+std::int64_t OpBinder::width(std::string_view tensor) const {
+  return within(op_->name(), [&] {
+    const Port& port = ports_[position_of(tensor)];
+    std::int64_t size = port.axes.back().factor;
+    for (const std::size_t term : port.axes.back().terms) {
+      if (attribute_values_[term] == kUnread) {
+        reject("{} is [{}], and no attribute gives {}; each call's tensors do", tensor, join(port.spec.shape, ", "),
+               names_[term]);
+      }
+      size *= attribute_values_[term];
+    }
+    return size;
+  });
 }
 
 }  // namespace warpkiln::detail

@@ -19,6 +19,10 @@ class OpBinder {
   const OpDefinition& op() const { return *op_; }
   /// Plans for the GPU of `stream`.
   std::shared_ptr<const BoundOp> bind(List<NamedTensor> tensors, CUstream stream = nullptr);
+  /// On tensors in host memory. It never touches the driver.
+  void run_on_cpu(List<NamedTensor> tensors);
+  /// The size of a tensor's last axis; throws unless the attributes decide it.
+  std::int64_t width(std::string_view tensor) const;
 
  private:
   /// An AxisProduct with its names turned into positions among the statics and then the sizes.
@@ -50,6 +54,9 @@ class OpBinder {
     }
   };
 
+  std::size_t position_of(std::string_view tensor) const;
+  /// Checks the tensors and fills `slots`, all but the SM count.
+  const Specialised& read_call(List<NamedTensor> tensors, CallSlots& slots);
   void read_tensor(const Port& port, const Tensor& tensor, Readings& readings, CallSlots& slots) const;
   /// Checks the axes that are products, solving each for its one unknown. Returns one that has more, if any.
   const ProductReading* solve_products(Readings& readings) const;

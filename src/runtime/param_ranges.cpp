@@ -70,7 +70,7 @@ void for_each_combination(const Params& params, const Visit& visit) {
       combination.emplace(axis->first, axis->second[rest % axis->second.size()]);
       rest /= axis->second.size();
     }
-    visit(combination);
+    visit(std::move(combination));
   }
 }
 
@@ -83,10 +83,15 @@ std::vector<Params> expand_params(const Params& params) {
 }
 
 Requests expand_requests(const std::shared_ptr<const Definition>& definition, const Params& params) {
+  Params lists = params;
+  std::erase_if(lists, [&](const auto& param) { return is_text_param(*definition, param.first); });
   Requests requests;
-  for_each_combination(params, [&](const Params& combination) {
+  std::size_t text_bytes = 0;
+  for_each_combination(lists, [&](Params combination) {
+    combination.insert(params.begin(), params.end());
     Request& request = requests.emplace_back();
     request.problem = Problem::make(definition, combination, &request.sizes);
+    count_text_bytes(request, text_bytes);
   });
   return requests;
 }

@@ -21,7 +21,8 @@ std::shared_ptr<const KernelTemplate> users_template(const Problem& problem) {
 
 Digest identity_of(const Problem& problem) {
   const auto kernel = users_template(problem);
-  return Hasher().add(problem.describe()).add(kernel ? kernel->hash : Digest()).finish();
+  const std::string words = problem.definition->name() + " " + format_params(problem.params());
+  return Hasher().add(trim(words)).add(kernel ? kernel->hash : Digest()).finish();
 }
 
 }  // namespace warpkiln::detail

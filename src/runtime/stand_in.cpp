@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "plan/brief_params.hpp"
 #include "remote/remote_tier.hpp"
 
 namespace warpkiln::detail {
@@ -123,7 +124,8 @@ class StandInSearch {
 };
 
 std::string remedy(const Request& request, const std::string& arch) {
-  if (!request.problem) {
+  const auto& problem = request.problem;
+  if (!problem || brief_params(problem->definition->schema(), problem->statics) != problem->statics) {
     return fmt::format(
         "To add it, run once with WARPKILN_RECORD=FILE; then, where there is a compiler, `warpkiln prewarm FILE --arch "
         "{0}` or `warpkiln bundle create FILE --arch {0} -o BUNDLE --keep`",
@@ -132,7 +134,7 @@ std::string remedy(const Request& request, const std::string& arch) {
   return fmt::format(
       "To add it, run `warpkiln prewarm {} --arch {}{}` where there is a compiler, or give the same words to `warpkiln "
       "bundle create -o BUNDLE --keep`",
-      request.problem->describe(), arch, users_template(*request.problem) ? " --templates FOLDER" : "");
+      problem->describe(), arch, users_template(*problem) ? " --templates FOLDER" : "");
 }
 
 }  // namespace

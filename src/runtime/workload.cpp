@@ -13,10 +13,15 @@ namespace {
 
 constexpr std::int64_t kWorkloadFormat = 1;
 
-Params read_param_lists(const JsonField& entry) {
+Params read_param_lists(const JsonField& entry, const Definition& definition) {
   Params params;
   for (const JsonField& field : entry.members_of("params")) {
-    params.emplace(field.key(), field.is_array() ? join(field.texts(), ",") : field.text());
+    if (!is_text_param(definition, field.key())) {
+      params.emplace(field.key(), field.is_array() ? join(field.texts(), ",") : field.text());
+      continue;
+    }
+    if (field.is_array()) field.reject("a text takes no list; give each value an entry of its own");
+    params.emplace(field.key(), field.is_object() ? field.spelling() : field.text());
   }
   return params;
 }
@@ -66,9 +71,11 @@ Requests read_entry(Registry& registry, const JsonField& entry, WorkloadFiles& f
     entry.reject("give one of 'name' (an op or template), 'template' (a folder) and 'source' (a .cu file)");
   }
   const std::string what = entry.at(in_folder ? "template" : "name").text();
-  const Params params = read_param_lists(entry);
+  const auto definition =
+      within(entry.place(), [&] { return in_folder ? files.load_template(what) : registry.find(what); });
+  const Params params = read_param_lists(entry, *definition);
   return within(entry.place(),
-                [&] { return expand_requests(in_folder ? files.load_template(what) : registry.find(what), params); });
+                [&] { return expand_requests(definition, with_text_files(*definition, params, files.base())); });
 }
 
 Requests read_workload(Registry& registry, std::string_view text, const fs::path& file) {
@@ -76,12 +83,14 @@ Requests read_workload(Registry& registry, std::string_view text, const fs::path
   root.format(kWorkloadFormat);
   root.allow_only({"format", "description", "problems"});
   Requests requests;
+  std::size_t text_bytes = 0;
   WorkloadFiles files(registry, file.parent_path());
   for (const JsonField& entry : root.at("problems").items()) {
     Requests more = read_entry(registry, entry, files);
     if (requests.size() + more.size() > limits::kWorkloadRequests) {
       entry.reject(fmt::format("the file is past the limit of {} problems; split it", limits::kWorkloadRequests));
     }
+    for (const Request& request : more) within(entry.place(), [&] { count_text_bytes(request, text_bytes); });
     std::move(more.begin(), more.end(), std::back_inserter(requests));
   }
   return requests;

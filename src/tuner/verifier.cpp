@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "plan/brief_params.hpp"
 #include "tuner/checker.hpp"
 
 namespace warpkiln::detail {
@@ -35,7 +36,7 @@ std::string describe_layouts(const OpCase& each) {
 
 /// Leaves out the many flags of optional tensors that the case does not set.
 std::string describe_case(const Problem& problem, const SizeValues& sizes, const OpCase& each) {
-  Params shown = problem.params(sizes);
+  Params shown = brief_params(problem.definition->schema(), problem.params(sizes));
   std::erase_if(shown, [&](const auto& param) {
     return (param.first.starts_with("has_") || param.first.starts_with("wants_")) && !each.params.contains(param.first);
   });

@@ -16,6 +16,7 @@ constexpr std::string_view kExample =
 
 /// Its derivatives are written out, so that a record means the same to every later version.
 std::string respell_descriptor(std::string_view text) {
+  if (text.starts_with('@')) reject("only the command line and workload files read @FILE; pass the file's text");
   // A problem is checked several times on its way to a plan. Never destroyed, as threads may outlive `exit`.
   static auto& memo = *new Memo<std::string>();
   if (const auto known = memo.find(text)) return *known;
@@ -37,7 +38,7 @@ Front segmented_polynomial_front() {
       .summary = "Sums of products of segments of rows, as a descriptor says",
       .attributes = {{.name = "polynomial",
                       .kind = ParamSpec::Kind::text,
-                      .doc = "The descriptor, in JSON",
+                      .doc = "The descriptor, in JSON; the tensors below are those of a small example",
                       .fallback = kExample,
                       .respell = respell_descriptor}},
       .operands = {},
