@@ -2,12 +2,21 @@
 
 #include <array>
 
+#include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
 #include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
 #include "ops/pair/planners.hpp"
 
 namespace warpkiln::detail {
+namespace {
+
+template <Front (*kFront)(), int kDerivatives>
+std::shared_ptr<const OpDefinition> polynomial_op() {
+  return make_polynomial_op(kFront(), kDerivatives);
+}
+
+}  // namespace
 
 std::span<const OpEntry> op_library() {
   static constexpr std::array kOps{
@@ -39,7 +48,18 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
               [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
-      OpEntry{"segmented_polynomial", [] { return make_polynomial_op(segmented_polynomial_front(), 0); }},
+      OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
+      OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
+      OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},
+      OpEntry{"tensor_product_double_backward", polynomial_op<tensor_product_front, 2>},
+      OpEntry{"symmetric_contraction", polynomial_op<symmetric_contraction_front, 0>},
+      OpEntry{"symmetric_contraction_backward", polynomial_op<symmetric_contraction_front, 1>},
+      OpEntry{"symmetric_contraction_double_backward", polynomial_op<symmetric_contraction_front, 2>},
+      OpEntry{"indexed_linear", polynomial_op<indexed_linear_front, 0>},
+      OpEntry{"indexed_linear_backward", polynomial_op<indexed_linear_front, 1>},
+      OpEntry{"indexed_linear_double_backward", polynomial_op<indexed_linear_front, 2>},
+      OpEntry{"segmented_transpose", polynomial_op<segmented_transpose_front, 0>},
+      OpEntry{"segmented_transpose_backward", polynomial_op<segmented_transpose_front, 1>},
   };
   return kOps;
 }

@@ -6,12 +6,12 @@
 
 #include "base/fail.hpp"
 #include "polynomial/clebsch_gordan.hpp"
+#include "polynomial/limits.hpp"
 
 namespace warpkiln::detail::polynomial {
 namespace {
 
 constexpr std::size_t kMostComponents = 64;
-constexpr std::size_t kMostTerms = 1'000'000;
 /// A sum that is under this share of its terms' sizes is the rounding error of one that cancels.
 constexpr double kCancelled = 1e-13;
 
@@ -70,7 +70,7 @@ std::vector<Chain> longer_chains(const std::vector<Chain>& chains, const Irreps&
         if (wanted != nullptr && !mentions(*wanted, result)) continue;
         longer.push_back(extended(chain, x[entry].irrep, firsts[entry], result));
         for (const auto& component : longer.back().components) terms += component.size();
-        if (terms > kMostTerms) reject("there are over {} terms; use fewer irreps or a lower degree", kMostTerms);
+        if (terms > kMostPaths) reject("there are over {} terms; use fewer irreps or a lower degree", kMostPaths);
       }
     }
   }
@@ -85,7 +85,7 @@ void add_paths(Product& product, const Chain& chain, std::size_t first_output, s
       path.segments.insert(path.segments.end(), monomial.begin(), monomial.end());
     }
   }
-  if (product.paths.size() > kMostTerms) reject("there are over {} terms; ask for fewer irreps", kMostTerms);
+  if (product.paths.size() > kMostPaths) reject("there are over {} terms; ask for fewer irreps", kMostPaths);
 }
 
 std::int64_t common_multiplicity(const Irreps& x, const Irreps& out) {

@@ -5,11 +5,10 @@
 
 #include "base/fail.hpp"
 #include "polynomial/clebsch_gordan.hpp"
+#include "polynomial/limits.hpp"
 
 namespace warpkiln::detail::polynomial {
 namespace {
-
-constexpr std::size_t kMostCouplings = 1'000'000;
 
 /// An instruction with its entries looked up, and checked against them.
 struct Connection {
@@ -135,7 +134,7 @@ Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Lay
       product.paths.push_back(std::move(path));
     }
     path_count += product.paths.size();
-    if (path_count > kMostCouplings) reject("there are over {} coefficients; split the product", kMostCouplings);
+    if (path_count > kMostPaths) reject("there are over {} coefficients; split the product", kMostPaths);
     result.products.push_back(without_unit_modes(std::move(product)));
   }
   if (result.products.empty()) reject("no path leads from the inputs' irreps to the output's; check their parities");

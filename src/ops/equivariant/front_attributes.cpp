@@ -2,15 +2,6 @@
 
 namespace warpkiln::detail {
 
-ParamSpec choice_attribute(std::string name, std::string doc, Strings choices) {
-  const Value first = choices.front();
-  return {.name = std::move(name),
-          .kind = ParamSpec::Kind::choice,
-          .doc = std::move(doc),
-          .fallback = first,
-          .choices = std::move(choices)};
-}
-
 ParamSpec text_attribute(std::string name, std::string doc, std::string fallback,
                          std::string (*respell)(std::string_view)) {
   return {.name = std::move(name),
@@ -25,8 +16,8 @@ ParamSpec irreps_attribute(std::string name, std::string doc, std::string fallba
 }
 
 ParamSpec layout_attribute() {
-  return choice_attribute("layout", "An irrep's copies are [copy, component], as in e3nn, or [component, copy]",
-                          {"mul_ir", "ir_mul"});
+  return choice_param("layout", "An irrep's copies are [copy, component], as in e3nn, or [component, copy]",
+                      {"mul_ir", "ir_mul"});
 }
 
 polynomial::Irreps irreps_of(const Params& attributes, std::string_view name) {

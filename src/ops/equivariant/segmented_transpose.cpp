@@ -79,7 +79,7 @@ Front segmented_transpose_front() {
           .summary = "Transposes each block of each row: converts between the layouts mul_ir and ir_mul",
           .attributes = {text_attribute("blocks", "Irreps, or each block's shape in mul_ir, such as (128,1)(128,3)",
                                         "(32,1)(32,3)", respell_shapes),
-                         choice_attribute("to", "The layout of out; x has the other", {"ir_mul", "mul_ir"})},
+                         choice_param("to", "The layout of out; x has the other", {"ir_mul", "mul_ir"})},
           .operands = {{"x", "Rows of blocks"}, {.name = "out", .doc = "With each transposed", .is_output = true}},
           .indices = {},
           .build = build,
