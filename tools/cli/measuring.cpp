@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "plan/brief_params.hpp"
 #include "report/html_report.hpp"
 #include "runtime/workload.hpp"
 #include "subject.hpp"
@@ -59,8 +60,7 @@ std::vector<SizedProblem> read_problems(Invocation& invocation) {
     reject("'{}' holds its own parameters; remove the key=value ones", what.string());
   std::vector<SizedProblem> problems;
   for (const Request& request :
-       is_list ? read_requests(engine, what)
-               : expand_requests(find_definition(engine, what), parse_params(invocation.values("PARAMS")))) {
+       is_list ? read_requests(engine, what) : read_named_requests(engine, what, invocation.values("PARAMS"))) {
     if (request.problem) problems.push_back({*request.problem, request.sizes});
   }
   if (problems.empty()) reject("'{}' names no op or template", what.string());
@@ -89,7 +89,7 @@ Json describe_measurement(const SizedProblem& sized, const std::string& kernel, 
   }
   Params sizes;
   for (const SizeSpec& spec : definition.schema().sizes) sizes[spec.name] = params.at(spec.name);
-  const std::string series(trim(definition.name() + " " + format_params(telling)));
+  const std::string series(trim(definition.name() + " " + format_params(brief_params(definition.schema(), telling))));
   return {{"name", definition.name()}, {"problem", trim(series + " " + format_params(sizes))},
           {"series", series},          {"params", to_json(params)},
           {"sizes", to_json(sizes)},   {"kernel", kernel},

@@ -60,7 +60,7 @@ Requests read_workloads(Invocation& invocation, const Strings& words) {
     Requests more;
     if (names_definition(what)) {
       const auto end = std::find_if_not(word, words.end(), is_parameter);
-      more = expand_requests(find_definition(engine, what), parse_params({word, end}));
+      more = read_named_requests(engine, what, {word, end});
       word = end;
     } else {
       more = read_requests(engine, what);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "runtime/workload.hpp"
 
 namespace warpkiln::cli {
 namespace {
@@ -34,7 +35,8 @@ Program read_program(const Invocation& invocation, const std::string& file) {
 
 std::vector<Option> problem_options() {
   return {{"WHAT", Kind::value, "", "A name from `warpkiln list`, or a template's folder", true},
-          {"PARAMS", Kind::values, "KEY=VALUE", "Parameters and sizes; `warpkiln list WHAT` shows them"}};
+          {"PARAMS", Kind::values, "KEY=VALUE",
+           "Parameters and sizes; `warpkiln list WHAT` shows them; a text may be @FILE"}};
 }
 
 std::vector<Option> subject_options() {
@@ -61,6 +63,16 @@ std::shared_ptr<const Definition> find_definition(Engine& engine, const std::str
   }
 }
 
+Problem read_problem(Invocation& invocation, SizeValues& sizes) {
+  const auto definition = find_definition(invocation.engine(), invocation.value("WHAT").value());
+  return Problem::make(definition, with_text_files(*definition, parse_params(invocation.values("PARAMS")), {}), &sizes);
+}
+
+Requests read_named_requests(Engine& engine, const std::string& what, const Strings& words) {
+  const auto definition = find_definition(engine, what);
+  return expand_requests(definition, with_text_files(*definition, parse_params(words), {}));
+}
+
 Subject read_subject(Invocation& invocation) {
   const std::string what = invocation.value("WHAT").value();
   Subject subject;
@@ -71,8 +83,7 @@ Subject read_subject(Invocation& invocation) {
   for (const char* key : {"--entry", "--define", "--include", "--pre-include", "--option"}) {
     if (invocation.has(key)) reject("{} is for .cu files; '{}' takes key=value parameters", key, what);
   }
-  subject.problem = Problem::make(find_definition(invocation.engine(), what), parse_params(invocation.values("PARAMS")),
-                                  &subject.sizes);
+  subject.problem = read_problem(invocation, subject.sizes);
   return subject;
 }
 

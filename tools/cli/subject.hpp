@@ -18,6 +18,10 @@ std::vector<Option> subject_options();
 
 /// A built-in's name, or a template's folder.
 std::shared_ptr<const Definition> find_definition(Engine& engine, const std::string& what);
+/// From WHAT and PARAMS.
+Problem read_problem(Invocation& invocation, SizeValues& sizes);
+/// `words` are parameters, with lists and ranges.
+Requests read_named_requests(Engine& engine, const std::string& what, const Strings& words);
 Subject read_subject(Invocation& invocation);
 /// From `--arch`; without it, the first GPU.
 std::vector<Target> read_targets(const Invocation& invocation);

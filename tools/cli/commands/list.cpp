@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "plan/brief_params.hpp"
 #include "subject.hpp"
 
 namespace warpkiln::cli {
@@ -59,7 +60,8 @@ Report describe(const std::string& what, const Definition& definition) {
   Section parameters("parameters", "Parameters (default, range)", {"name", "default", "range", "description"});
   Params example;
   for (const ParamSpec& spec : definition.schema().statics) {
-    const std::string fallback = spec.same_as.empty() ? spec.fallback.value_or("").text() : "as " + spec.same_as;
+    const Params shown = brief_params(definition.schema(), {{spec.name, spec.fallback.value_or("")}});
+    const std::string fallback = spec.same_as.empty() ? text_of(shown, spec.name) : "as " + spec.same_as;
     parameters.add({spec.name, fallback, spec.range(), spec.doc});
     const bool telling = spec.kind == ParamSpec::Kind::integer || spec.kind == ParamSpec::Kind::dtype;
     if (spec.same_as.empty() && (telling || !spec.fallback)) example[spec.name] = spec.example();

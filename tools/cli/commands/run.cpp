@@ -11,8 +11,7 @@ namespace {
 Report run(Invocation& invocation) {
   Engine& engine = invocation.engine();
   SizeValues sizes;
-  const Problem problem = Problem::make(find_definition(engine, invocation.value("WHAT").value()),
-                                        parse_params(invocation.values("PARAMS")), &sizes);
+  const Problem problem = read_problem(invocation, sizes);
   Workbench bench(engine, problem, problem.definition->typical_slots(problem.statics, sizes), {},
                   Workbench::Purpose::checking);
   const Verdict verdict = check_problem(bench);
