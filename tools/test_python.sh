@@ -31,6 +31,16 @@ install_afresh() {
   "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# What the equivariant ops are compared with. PyTorch brings the rest of what the parts in use need.
+add_oracles() (
+  # SciPy's wheel is for one version of Python.
+  python3() { command "$PYTHON" "$@"; }
+  folder=oracles-$(python3 -c 'import sys; print(sys.implementation.cache_tag)')
+  install_wheels "$folder" --no-deps --no-compile e3nn==0.6.0 opt_einsum opt_einsum_fx scipy mace-torch==0.3.17 \
+    cuequivariance==0.14.0 cuequivariance-torch==0.14.0
+  echo "$deps/$folder" >>"$(echo env/lib/python3*/site-packages)/peers.pth"
+)
+
 # With NVIDIA's wheels in place of a toolkit, both to build and to compile.
 test_git_url() (
   unset CUDA_HOME CUDA_PATH WARPKILN_NVRTC
@@ -70,7 +80,8 @@ heading "The package alone"
 run_tests "$tests/host" --ignore-glob="$tests/host/test_torch_*" "$@"
 
 "$PYTHON" -c 'import site; print(*site.getsitepackages(), sep="\n")' >"$(echo env/lib/python3*/site-packages)/peers.pth"
-heading "With PyTorch, on the fake driver"
+if has_module "$PYTHON" torch; then add_oracles; fi
+heading "With PyTorch, on the CPU and the fake driver"
 run_tests "$tests"/host/test_torch_*.py "$@"
 heading "On a GPU"
 run_tests "$tests/gpu" "$@"

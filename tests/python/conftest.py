@@ -10,6 +10,8 @@ import pytest
 
 import warpkiln
 
+pytest.register_assert_rewrite("equivariant")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):

@@ -22,6 +22,7 @@ dtypes = {
     "f32": torch.float32,
     "f64": torch.float64,
 }
+dtype_names = {dtype: name for name, dtype in dtypes.items()}
 
 is_grad_enabled = torch.is_grad_enabled
 is_autocast_enabled = torch.is_autocast_enabled

@@ -24,7 +24,7 @@ class _Launchers(dict[str, _native.TorchOp]):
 
 
 _launchers = _Launchers()
-_library = torch.library.Library("warpkiln", "DEF")
+library = torch.library.Library("warpkiln", "DEF")
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
 functions: dict[str, Callable[..., Any]] = {}
 
@@ -68,7 +68,7 @@ def _register_autocast(signature: Signature) -> None:
         with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
             return op(*_cast_activations(signature, tensors), **keywords)
 
-    _library.impl(signature.name, cast_and_run, "AutocastCUDA")
+    library.impl(signature.name, cast_and_run, "AutocastCUDA")
 
 
 def _function_for(signature: Signature, derivative: Derivative, autocasts: bool) -> Callable[..., Any]:
@@ -134,12 +134,12 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
 
 def _register(signature: Signature, is_backward: bool) -> None:
     name = signature.name
-    _library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
+    library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
     # For every device, so that a tensor on the wrong one is refused by name.
-    _library.impl(name, lambda *args, **kwargs: _launchers[name].run(args, kwargs), "CompositeExplicitAutograd")
-    torch.library.register_fake(_overload(name), signature.fake_outputs, lib=_library)
+    library.impl(name, lambda *args, **kwargs: _launchers[name].run(args, kwargs), "CompositeExplicitAutograd")
+    torch.library.register_fake(_overload(name), signature.fake_outputs, lib=library)
     derivative = Derivative(signature, functions)
-    torch.library.register_autograd(_overload(name), derivative.backward, setup_context=derivative.save, lib=_library)
+    torch.library.register_autograd(_overload(name), derivative.backward, setup_context=derivative.save, lib=library)
     # A backward keeps the dtypes that its forward ran with.
     autocasts = signature.multiplies_matrices and not is_backward
     if autocasts:

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "bindings/python/tensor_reader.hpp"
-
 namespace warpkiln::python {
 namespace {
 
@@ -211,13 +209,7 @@ class NamedOp::BoundCall {
   BoundCall(const NamedOp& op, const nb::kwargs& given)
       : reader(op.binder_->op().name(), given.contains("stream") ? nb::object(given["stream"]) : nb::none()) {
     for (const auto [key, value] : given) reader.offer_stream(value);
-    std::vector<NamedTensor> tensors;
-    for (const auto [key, value] : given) {
-      const std::string_view name = text_view(key);
-      if (name == "stream" || name == "workspace" || value.is_none()) continue;
-      const TensorSpec* spec = find_named(op.specs_, name);
-      tensors.push_back({name, reader.read(name, value, spec != nullptr && spec->role != Role::in)});
-    }
+    const std::vector<NamedTensor> tensors = op.read_tensors(reader, given);
     const WithoutGil released;
     const DeviceScope device(reader);
     bound = op.binder_->bind(tensors, reader.stream());
@@ -231,6 +223,25 @@ NamedOp::NamedOp(const std::shared_ptr<Engine>& engine, std::string_view name, c
   const std::shared_ptr<const OpDefinition> op = engine->registry().op(name);
   binder_ = std::make_shared<OpBinder>(engine, op, attributes);
   specs_ = op->tensors(Problem::make(op, attributes).statics);
+}
+
+std::vector<NamedTensor> NamedOp::read_tensors(TensorReader& reader, const nb::kwargs& given) const {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(given.size());
+  for (const auto [key, value] : given) {
+    const std::string_view name = text_view(key);
+    if (name == "stream" || name == "workspace" || value.is_none()) continue;
+    const TensorSpec* spec = find_named(specs_, name);
+    tensors.push_back({name, reader.read(name, value, spec != nullptr && spec->role != Role::in)});
+  }
+  return tensors;
+}
+
+void NamedOp::run_on_cpu(const nb::kwargs& tensors) const {
+  TensorReader reader = TensorReader::on_host(binder_->op().name());
+  const std::vector<NamedTensor> named = read_tensors(reader, tensors);
+  const WithoutGil released;
+  binder_->run_on_cpu(named);
 }
 
 std::size_t NamedOp::workspace_bytes(const nb::kwargs& tensors) const {

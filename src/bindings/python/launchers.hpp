@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "bindings/python/interpreter.hpp"
+#include "bindings/python/tensor_reader.hpp"
 #include "runtime/op_binder.hpp"
 #include "runtime/template_launcher.hpp"
 
@@ -52,9 +52,13 @@ class NamedOp {
 
   std::size_t workspace_bytes(const nb::kwargs& tensors) const;
   void run(const nb::kwargs& tensors) const;
+  void run_on_cpu(const nb::kwargs& tensors) const;
+  std::int64_t width(const std::string& tensor) const { return binder_->width(tensor); }
 
  private:
   class BoundCall;
+
+  std::vector<NamedTensor> read_tensors(TensorReader& reader, const nb::kwargs& given) const;
 
   std::shared_ptr<OpBinder> binder_;
   std::vector<TensorSpec> specs_;

@@ -143,7 +143,9 @@ void bind_launchers(nb::module_& module) {
 
   nb::class_<NamedOp>(module, "Op", "An op of the kernel library with its attributes fixed.")
       .def("run", &NamedOp::run, "run(*, stream=None, workspace=None, **tensors): enqueues the op, outputs given.")
-      .def("workspace_bytes", &NamedOp::workspace_bytes, "workspace_bytes(**tensors): the scratch memory of run.");
+      .def("workspace_bytes", &NamedOp::workspace_bytes, "workspace_bytes(**tensors): the scratch memory of run.")
+      .def("run_on_cpu", &NamedOp::run_on_cpu, "run_on_cpu(**tensors): runs an equivariant op on host memory.")
+      .def("width", &NamedOp::width, "width(tensor): the length of its rows, where the attributes decide it.");
 }
 
 void bind_torch_support(nb::module_& module) {
@@ -157,6 +159,14 @@ void bind_torch_support(nb::module_& module) {
   });
   module.def("describe_op", [](const std::string& name, const nb::dict& attributes) {
     return OpSignature(Registry(op_library()).op(name), params_from(attributes)).describe();
+  });
+  module.def("descriptor", [](const std::string& name, const nb::dict& attributes) {
+    // Kept, since an op remembers the polynomials that it has built. Never destroyed, as a thread may outlive main.
+    static auto* const registry = new Registry(op_library());
+    const Params params = params_from(attributes);
+    const WithoutGil released;
+    const std::shared_ptr<const OpDefinition> op = registry->op(name);
+    return op->descriptor(Problem::make(op, params).statics);
   });
   nb::class_<TorchOp>(module, "TorchOp")
       .def("__init__", [](TorchOp* self, const EngineHandle& engine, const std::string& name,

@@ -80,6 +80,12 @@ TensorReader::TensorReader(std::string_view callee, nb::handle stream) : callee_
   if (!stream.is_none()) stream_ = stream_at(frameworks().attr("stream_address")(stream));
 }
 
+TensorReader TensorReader::on_host(std::string_view callee) {
+  TensorReader reader(callee, nb::none());
+  reader.is_on_host_ = true;
+  return reader;
+}
+
 void TensorReader::offer_stream(nb::handle object) {
   if (stream_) return;
   const Producer& producer = producer_of(object);
@@ -109,7 +115,7 @@ Tensor TensorReader::read(std::string_view name, nb::handle object, bool written
   } else {
     reject("a {} is no tensor; pass one of PyTorch or CuPy, or any object with __dlpack__", class_of(object));
   }
-  const Tensor tensor = tensor_from(given);
+  const Tensor tensor = tensor_from(given, is_on_host_ ? Reader::cpu : Reader::gpu);
   if (given.device.device_type != kDLCUDA) return tensor;
   if (device_ < 0) {
     device_ = given.device.device_id;
@@ -124,8 +130,8 @@ Tensor TensorReader::read(std::string_view name, nb::handle object, bool written
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   const std::string cause(text_view(nb::str(error.value())));
-  reject("{}: {}: the tensor cannot be read ({}); pass a dense tensor on the GPU", callee_, name,
-         cause.substr(0, cause.find('\n')));
+  reject("{}: {}: the tensor cannot be read ({}); pass a dense tensor on the {}", callee_, name,
+         cause.substr(0, cause.find('\n')), is_on_host_ ? "CPU" : "GPU");
 }
 
 nb::object TensorReader::allocate(std::size_t bytes) const {

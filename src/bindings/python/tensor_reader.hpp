@@ -17,6 +17,8 @@ class TensorReader {
  public:
   /// `callee` starts each complaint. `stream` is the caller's choice, or None.
   TensorReader(std::string_view callee, nb::handle stream);
+  /// For the CPU path: its tensors must be in host memory.
+  static TensorReader on_host(std::string_view callee);
 
   /// Unless the stream is settled, takes the current one of `object`'s framework, if it has one. Offer the arguments
   /// before reading any, since other producers must be told the stream.
@@ -37,6 +39,7 @@ class TensorReader {
   std::string_view callee_;
   std::optional<CUstream> stream_;
   nb::handle stream_source_;
+  bool is_on_host_ = false;
   int device_ = -1;
   std::string_view first_on_device_;
   std::vector<nb::object> capsules_;

@@ -67,8 +67,10 @@ class _Versioned(c.Structure):
 class Array:
     """A producer of DLPack 1 that notes the stream that it is told of."""
 
-    def __init__(self, *shape, dtype="f32", strides=None, offset=0, device=0, device_type=CUDA, read_only=False):
-        base = next(_addresses)
+    def __init__(
+        self, *shape, dtype="f32", strides=None, offset=0, device=0, device_type=CUDA, read_only=False, address=None
+    ):
+        base = address or next(_addresses)
         self.address = base + offset
         self.told_stream = None
         strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -107,7 +109,7 @@ class TorchOnFakeGpu:
     """While `active`, PyTorch's CPU tensors say through DLPack that they are on GPU 0, with `stream` current."""
 
     def __init__(self, torch):
-        self.active = True
+        self.active = False
         self.stream = 0
         real = _ExchangeApi.from_address(_open_capsule(torch.Tensor.__dlpack_c_exchange_api__, _EXCHANGE))
 

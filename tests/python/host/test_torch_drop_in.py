@@ -147,7 +147,9 @@ def test_install_serves_every_way_of_importing(run_python, tmp_path, is_installe
 
         assert triangle_attention is ours.triangle_attention and importlib.util.find_spec("cuequivariance_torch")
         for module in (cuequivariance_torch, cuequivariance_torch.primitives.triangle):
-            assert all(getattr(module, name) is getattr(ours, name) for name in ours.__all__ if name != "install")
+            names = set(ours.__all__) - {"install", "SegmentedPolynomial"}
+            assert all(getattr(module, name) is getattr(ours, name) for name in names)
+        assert cuequivariance_torch.SegmentedPolynomial is ours.SegmentedPolynomial
         print(getattr(cuequivariance_torch, "Linear", "absent"))
     """)
     assert not is_installed or report == "theirs\n"

@@ -28,7 +28,8 @@ _GPU = TorchOnFakeGpu(torch)
 def gpu(driver, runtime):
     ops.set_runtime(runtime)
     _GPU.active, _GPU.stream = True, 0
-    return _GPU
+    yield _GPU
+    _GPU.active = False
 
 
 def half(*shape, **options):

@@ -1,11 +1,13 @@
-"""The pair-stack functions of cuequivariance-torch. `install()` gives them to models that import that package."""
+"""Stand-ins for parts of cuequivariance-torch. `install()` gives them to models that import that package."""
 
 from warpkiln.compat.cuequivariance._attention_pair_bias import attention_pair_bias
 from warpkiln.compat.cuequivariance._install import replace_names as _replace_names
+from warpkiln.compat.cuequivariance._segmented_polynomial import SegmentedPolynomial
 from warpkiln.compat.cuequivariance._triangle_attention import mask_to_kv_lengths, triangle_attention
 from warpkiln.compat.cuequivariance._triangle_update import TriMulPrecision, triangle_multiplicative_update
 
 __all__ = [
+    "SegmentedPolynomial",
     "TriMulPrecision",
     "attention_pair_bias",
     "install",
@@ -16,8 +18,10 @@ __all__ = [
 
 
 def install() -> None:
-    """Makes `cuequivariance_torch` offer these functions, whether or not it is installed. Its others are left alone.
+    """Makes `cuequivariance_torch` offer these names, whether or not it is installed. Its others are left alone.
 
     Call it before importing the model, since a name that was already imported keeps its old meaning.
     """
-    _replace_names({name: globals()[name] for name in __all__ if name != "install"})
+    triangle = {name: globals()[name] for name in __all__ if name not in ("SegmentedPolynomial", "install")}
+    _replace_names("triangle", triangle)
+    _replace_names("segmented_polynomial", {"SegmentedPolynomial": SegmentedPolynomial})

@@ -20,8 +20,8 @@ def _imported_or_empty(name: str) -> ModuleType:
         return module
 
 
-def replace_names(names: Mapping[str, object]) -> None:
+def replace_names(primitive: str, names: Mapping[str, object]) -> None:
     package = _imported_or_empty("cuequivariance_torch")
     _imported_or_empty("cuequivariance_torch.primitives")
-    for module in (package, _imported_or_empty("cuequivariance_torch.primitives.triangle")):
+    for module in (package, _imported_or_empty(f"cuequivariance_torch.primitives.{primitive}")):
         vars(module).update(names)

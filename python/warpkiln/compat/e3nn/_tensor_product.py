@@ -1,0 +1,147 @@
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from warpkiln import _native
+from warpkiln._errors import ArgumentError
+from warpkiln.compat.e3nn._instructions import normalised, read_irreps
+from warpkiln.torch import tensor_product
+
+_UNNORMALISED: dict[str, Any] = {"irrep_normalization": "none", "path_normalization": "none"}
+
+
+def _coefficients(degrees: Sequence[int]) -> torch.Tensor:
+    irreps = dict(zip(("a_irreps", "b_irreps", "out_irreps"), (f"{degree}e" for degree in degrees), strict=True))
+    descriptor = _native.descriptor("tensor_product", irreps | _UNNORMALISED | {"paths": "(0,0,0,uuu,false)"})
+    dense = torch.zeros([2 * degree + 1 for degree in degrees], device="cpu", dtype=torch.float64)
+    for coefficient, out, a, b in json.loads(descriptor)["products"][0]["paths"]:
+        dense[a, b, out] = coefficient
+    return dense
+
+
+def _drop_constants(state: dict[str, Any], prefix: str) -> list[str]:
+    """Takes out what e3nn's generated code keeps in a state dict. Returns a complaint for each that is not ours."""
+    complaints = []
+    for key in [key for key in state if key.startswith(f"{prefix}_compiled_main_")]:
+        value, degrees = state.pop(key), key.partition("._w3j_")[2].split("_")
+        if len(degrees) != 3 or value.is_meta:
+            continue
+        ours = _coefficients([int(degree) for degree in degrees]).to(value)
+        if not torch.allclose(value, ours, rtol=0, atol=max(1e-6, torch.finfo(value.dtype).eps)):
+            complaints.append(f"{key} differs from the coefficients of e3nn 0.5 and later; convert the model first")
+    return complaints
+
+
+class TensorProduct(torch.nn.Module):  # type: ignore[misc]
+    """Takes the arguments and the state dicts of `e3nn.o3.TensorProduct`, and can fuse a graph convolution."""
+
+    __module__ = "warpkiln.compat.e3nn"
+
+    def __init__(
+        self,
+        irreps_in1: Any,
+        irreps_in2: Any,
+        irreps_out: Any,
+        instructions: Sequence[Sequence[Any]],
+        in1_var: Any = None,
+        in2_var: Any = None,
+        out_var: Any = None,
+        irrep_normalization: str | None = None,
+        path_normalization: str | None = None,
+        internal_weights: bool | None = None,
+        shared_weights: bool | None = None,
+        compile_left_right: bool = True,
+        compile_right: bool = False,
+        normalization: str | None = None,
+        _specialized_code: bool | None = None,
+        _optimize_einsums: bool | None = None,
+    ) -> None:
+        super().__init__()
+        if compile_right:
+            raise ArgumentError("TensorProduct has no method `right`; keep e3nn's module where compile_right is set")
+        self.irreps_in1, self.irreps_in2, self.irreps_out = irreps_in1, irreps_in2, irreps_out
+        irreps = [read_irreps(each) for each in (irreps_in1, irreps_in2, irreps_out)]
+        norms = normalization or irrep_normalization or "component", path_normalization or "element"
+        self.instructions = normalised(irreps, instructions, (in1_var, in2_var, out_var), *norms)
+        self.weight_numel = sum(math.prod(each.path_shape) for each in self.instructions if each.has_weight)
+        self.shared_weights = shared_weights is None or bool(shared_weights)
+        if internal_weights is None:
+            internal_weights = self.shared_weights and any(each.has_weight for each in self.instructions)
+        self.internal_weights = bool(internal_weights)
+        if internal_weights and not self.shared_weights:
+            raise ArgumentError("TensorProduct: internal weights are shared; set internal_weights=False")
+        if internal_weights and self.weight_numel:
+            self.weight = torch.nn.Parameter(torch.randn(self.weight_numel))
+        else:
+            self.register_buffer("weight", torch.empty(0))
+
+        live = [each for each in self.instructions if 0 not in each.path_shape]
+        reached = {each.i_out for each in live if each.path_weight}
+        mask = [float(at in reached) for at, entry in enumerate(irreps[2]) for _ in range(entry.width)]
+        self.register_buffer("output_mask", torch.tensor(mask))
+        self._attributes = _UNNORMALISED | {
+            f"{name}_irreps": "+".join(map(str, each)) for name, each in zip(("a", "b", "out"), irreps, strict=True)
+        }
+        self._attributes["paths"] = str([(*each[:5], each.path_weight**2) for each in live])
+        self._is_zero = not reached
+        if reached:
+            _native.descriptor("tensor_product", self._attributes)  # Refuses now what cannot be coupled.
+
+    @classmethod
+    def from_e3nn(cls, module: Any) -> "TensorProduct":
+        """A copy of an `e3nn.o3.TensorProduct` or of a subclass, such as the fully connected one, weights included."""
+        instructions = [(*each[:5], each.path_weight**2) for each in module.instructions]
+        kept = ("irreps_in1", "irreps_in2", "irreps_out", "internal_weights", "shared_weights")
+        arguments = {name: getattr(module, name) for name in kept} | _UNNORMALISED
+        copy = cls(instructions=instructions, **arguments).to(module.output_mask)
+        copy.load_state_dict(module.state_dict())
+        copy.weight.requires_grad_(module.weight.requires_grad)
+        return copy.train(module.training)  # type: ignore[no-any-return]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        others[-1].extend(_drop_constants(state_dict, prefix))
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def extra_repr(self) -> str:
+        return f"{self.irreps_in1} x {self.irreps_in2} -> {self.irreps_out} | {self.weight_numel} weights"
+
+    def _weight_from(self, weight: Any) -> torch.Tensor:
+        if weight is None and self.weight_numel and not self.internal_weights:
+            raise ArgumentError("TensorProduct: it has no internal weights; pass them as the third argument")
+        if weight is None:
+            return self.weight
+        if isinstance(weight, list):
+            sizes = [math.prod(each.path_shape) for each in self.instructions if each.has_weight]
+            rows = () if self.shared_weights else (-1,)
+            weight = torch.cat([each.reshape(*rows, size) for each, size in zip(weight, sizes, strict=True)], -1)
+        if (weight.ndim == 1) != self.shared_weights or weight.shape[-1] != self.weight_numel:
+            wanted = f"[{'' if self.shared_weights else '..., rows, '}{self.weight_numel}]"
+            raise ArgumentError(f"TensorProduct: weight is {list(weight.shape)}, but must be {wanted}")
+        return weight
+
+    def forward(self, x: torch.Tensor, y: torch.Tensor, weight: Any = None, **options: Any) -> torch.Tensor:
+        """`options` are those of `warpkiln.torch.tensor_product`: with `senders` and `receivers` it convolves."""
+        weight = self._weight_from(weight)
+        if not self._is_zero:
+            return tensor_product(x, y, weight if self.weight_numel else None, **options, **self._attributes)
+        if options.get("senders") is not None:
+            return x.new_zeros(options.get("receiver_count", x.shape[0]), len(self.output_mask))
+        rows = torch.broadcast_shapes(x.shape[:-1], y.shape[:-1], weight.shape[:-1])
+        return x.new_zeros(*rows, len(self.output_mask))
+
+    def weight_view_for_instruction(self, instruction: int, weight: Any = None) -> torch.Tensor:
+        views = {number: view for number, _, view in self.weight_views(weight, yield_instruction=True)}
+        if instruction not in views:
+            raise ArgumentError(f"TensorProduct: instruction {instruction} has no weights; choose of {list(views)}")
+        return views[instruction]
+
+    def weight_views(self, weight: Any = None, yield_instruction: bool = False) -> Iterator[Any]:
+        weight, start = self._weight_from(weight), 0
+        for number, each in enumerate(self.instructions):
+            if each.has_weight:
+                view = weight.narrow(-1, start, math.prod(each.path_shape)).unflatten(-1, each.path_shape)
+                start += math.prod(each.path_shape)
+                yield (number, each, view) if yield_instruction else view

@@ -1,0 +1,56 @@
+"""The equivariant ops on a GPU."""
+
+import pytest
+
+import warpkiln
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+
+from comparing import error  # noqa: E402
+from equivariant.behaviour import with_gradients  # noqa: E402
+from equivariant.checking import make_graph  # noqa: E402
+from equivariant.models import SMALL, small_graph_inputs  # noqa: E402
+from equivariant.products import convolution  # noqa: E402
+from equivariant.suite import *  # noqa: E402, F403
+
+
+@pytest.fixture
+def device():
+    return "cuda"
+
+
+@pytest.mark.parametrize(("graph", "has_order"), [("unsorted", False), ("sorted", True)])
+def test_a_captured_step_follows_its_inputs(graph, has_order):
+    convolve = convolution(SMALL, graph, has_order)
+    tensors, later = (small_graph_inputs("cuda", *make_graph(9, 50), 9) for _ in range(2))
+    expected = with_gradients(convolve, later)
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        results = with_gradients(convolve, tensors)
+    captured.replay()
+    for tensor, values in zip(tensors, later, strict=True):
+        tensor.copy_(values)
+    captured.replay()
+    assert max(map(error, results, expected)) < 2e-12
+
+
+def test_cupy_arrays_need_no_pytorch(runtime):
+    cupy = pytest.importorskip("cupy")
+    tensors = small_graph_inputs("cpu", *make_graph(9, 50), 9)
+    arrays = {
+        name: cupy.asarray(each.numpy())
+        for name, each in zip(("a", "b", "weight", "senders", "receivers"), tensors, strict=True)
+    }
+    op = runtime.op("tensor_product", **SMALL, graph="sorted")
+    out = cupy.empty((9, op.width("out")))
+    op.run(**arrays, out=out)
+    assert error(torch.from_numpy(out.get()), convolution(SMALL, "sorted")(*tensors)) < 1e-12
+
+
+@pytest.mark.parametrize(("moved", "complaint"), [(0, "b: the tensor is on the CPU"), (1, "b: .*copy it to the CPU")])
+def test_tensors_on_two_devices_are_refused(moved, complaint):
+    tensors = small_graph_inputs("cpu", *make_graph(9, 50), 9)
+    tensors[moved] = tensors[moved].cuda()
+    with pytest.raises(warpkiln.ArgumentError, match=complaint):
+        convolution(SMALL)(*tensors)
