@@ -1,7 +1,8 @@
 """Warpkiln beside its peers, on one card in one run.
 
 It needs a GPU, PyTorch and Triton. The suite `core` (gated_gemm and the runtime) also needs the CLI and CuPy, and the
-suite `pair` the warpkiln package. A peer that is missing or fails is reported, and the others still run.
+suite `pair` the warpkiln package. So does the suite `equivariant`, with e3nn, MACE and OpenEquivariance. A peer that
+is missing or fails is reported, and the others still run.
 """
 
 import argparse
@@ -12,11 +13,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from peers import pair_rows, pair_stack
+from peers import equivariant, equivariant_rows, pair_rows, pair_stack
 
 HERE = Path(__file__).resolve().parent
 COLUMNS = ["Warpkiln", "Floor", "torch.compile", "Triton", "CuPy"]
@@ -87,34 +88,55 @@ def run_core(arguments: argparse.Namespace, report: dict[str, Any]) -> None:
     save(report, arguments.json)
 
 
+def chosen_rows(arguments: argparse.Namespace, rows: Sequence[Any]) -> list[Any]:
+    chosen = [row for row in rows if re.search(arguments.rows, row.name)]
+    if not chosen:
+        sys.exit(f"--rows matches no row; they are named like '{rows[0].name}'.")
+    return chosen
+
+
+def take_row(name: str, answers: Mapping[str, Any], report: dict[str, Any]) -> dict[str, float]:
+    """Prints the row's answers and adds them to the report. Returns its times."""
+    for key, entry in (("failure", "failures"), ("note", "notes")):
+        report[entry] += [f"{name}: {contender}: {each[key]}" for contender, each in answers.items() if key in each]
+    cells = (f"{who} {each.get('failure') or round(each['microseconds'], 1)}" for who, each in answers.items())
+    print(f"{name}: {'; '.join(cells)}", file=sys.stderr, flush=True)
+    times = {contender: each["microseconds"] for contender, each in answers.items() if "failure" not in each}
+    report["microseconds"][name] = times
+    return times
+
+
+def print_table(title: str, table: Table, contenders: Sequence[str]) -> None:
+    if columns := [name for name in contenders if any(name in row for row in table.values())]:
+        print(markdown(table, title, columns), end="\n\n", flush=True)
+
+
+def run_equivariant(arguments: argparse.Namespace, report: dict[str, Any]) -> None:
+    rows, contenders = chosen_rows(arguments, equivariant_rows.ROWS), equivariant_rows.CONTENDERS
+    times: Table = {}
+    for row, answers in equivariant.run(rows, arguments.peers or contenders, arguments.timeout):
+        times[row.name] = take_row(row.name, answers, report)
+        save(report, arguments.json)
+    print_table("Case, µs", times, contenders)
+
+
 def run_pair(arguments: argparse.Namespace, report: dict[str, Any]) -> None:
-    rows = [row for row in pair_rows.ROWS if re.search(arguments.rows, row.name)]
-    if not rows:
-        sys.exit(f"--rows matches no row; they are named like '{pair_rows.ROWS[0].name}'.")
+    rows = chosen_rows(arguments, pair_rows.ROWS)
     times: Table = {}
     memory: Table = report.setdefault("pair_tensors", {})
     odd: Table = report.setdefault("odd_length_ratio", {})
-    failures: list[str] = report.setdefault("failures", [])
-    for row, answers in pair_stack.run(rows, arguments.peers, arguments.timeout):
+    for row, answers in pair_stack.run(rows, arguments.peers or pair_rows.USUAL_CONTENDERS, arguments.timeout):
         measured = {name: answer for name, answer in answers.items() if "failure" not in answer}
-        failures += [f"{row.name}: {name}: {each['failure']}" for name, each in answers.items() if "failure" in each]
-        times[row.name] = {name: answer["microseconds"] for name, answer in measured.items()}
+        times[row.name] = take_row(row.name, answers, report)
         if row.op in MEMORY_ROWS and not row.trains:
             memory[row.name] = {name: answer["pair_tensors"] for name, answer in measured.items()}
         even = times.get(pair_rows.Row(row.op, 384, row.trains).name, {})
         if row.length == 385:
             odd[row.name] = {name: value / even[name] for name, value in times[row.name].items() if name in even}
-        cells = (f"{name} {each.get('failure') or round(each['microseconds'], 1)}" for name, each in answers.items())
-        print(f"{row.name}: {'; '.join(cells)}", file=sys.stderr, flush=True)
-        report["microseconds"] |= times
         save(report, arguments.json)
     titles = {"Case, µs": times, "Peak extra memory, output included, in pair tensors": memory, "Over L 384": odd}
     for title, table in titles.items():
-        columns = [name for name in pair_rows.CONTENDERS if any(name in row for row in table.values())]
-        if columns:
-            print(markdown(table, title, columns), end="\n\n")
-    for failure in failures:
-        print(f"Failed: {failure}")
+        print_table(title, table, pair_rows.CONTENDERS)
 
 
 def gpu_name(arguments: argparse.Namespace) -> str:
@@ -126,25 +148,26 @@ def gpu_name(arguments: argparse.Namespace) -> str:
 
 
 def main() -> None:
-    suites = {"core": run_core, "pair": run_pair}
+    suites = {"core": run_core, "pair": run_pair, "equivariant": run_equivariant}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=["core"], help="default: core")
     parser.add_argument("--json", type=Path, help="also write the figures here, as they come")
     parser.add_argument("--warpkiln", default=str(HERE.parent / "build/bin/warpkiln"), help="core: the CLI to measure")
-    parser.add_argument("--rows", default="", help="pair: only the rows that this regular expression finds")
+    parser.add_argument("--rows", default="", help="not core: only the rows that this regular expression finds")
     parser.add_argument(
         "--peers",
         nargs="+",
-        choices=pair_rows.CONTENDERS,
-        default=pair_rows.USUAL_CONTENDERS,
-        help="pair: who runs; by default all but max-autotune and miniworld-engine, which compile for minutes",
+        choices=dict.fromkeys(pair_rows.CONTENDERS + equivariant_rows.CONTENDERS),
+        help="not core: who runs; by default all but max-autotune and miniworld-engine, which compile for minutes",
     )
-    parser.add_argument("--timeout", type=float, default=100, help="pair: the seconds that a peer has for a row")
+    parser.add_argument("--timeout", type=float, default=100, help="not core: the seconds that a peer has for a row")
     arguments = parser.parse_args()
-    report: dict[str, Any] = {"gpu": gpu_name(arguments), "microseconds": {}}
+    report: dict[str, Any] = {"gpu": gpu_name(arguments), "microseconds": {}, "failures": [], "notes": []}
     print(report["gpu"], end="\n\n", flush=True)
     for suite in arguments.suites:
         suites[suite](arguments, report)
+    for line in (*report["notes"], *(f"Failed: {failure}" for failure in report["failures"])):
+        print(line)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,5 @@
-"""A process that warms and measures contenders: one JSON request a line in, one JSON answer a line out."""
+"""A process that warms and measures the pair stack's contenders."""
 
-import fcntl
-import itertools
-import json
-import os
-import statistics
-import sys
-import traceback
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,9 +8,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from peers.pair_contenders import CALLS, Call
 from peers.pair_problems import WIDTH, Tensors, formula_of, make_inputs
 from peers.pair_rows import Row
+from peers.serving import replay_microseconds, serve, take_turns_at_tuning
 
 COPIES = 4  # Of at least 38 MB each, so none is still in L2 when its turn comes again.
-REPLAYS = 15
 BAND = 1e-2  # Twice this for whole modules and gradients.
 SINGLE_OPS = ("contraction", "layer_norm", "pair_bias", "triangle_attention")
 MASKED = -1e4
@@ -74,20 +66,6 @@ def relative_error(found: torch.Tensor, exact: torch.Tensor, has_masked_entries:
     return float((found - exact).norm() / exact.norm())
 
 
-def replay_microseconds(steps: list[Step]) -> tuple[float, Tensors]:
-    """The median time of a step over back-to-back graph replays, and what the first step wrote in them."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        results = [step() for step in steps]
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    spans = (1e3 * start.elapsed_time(end) for start, end in itertools.pairwise(marks))
-    return float(statistics.median(spans)) / len(steps), results[0]
-
-
 def peak_bytes(step: Step) -> int:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -111,51 +89,6 @@ def measure(row: Row, contender: str) -> dict[str, Any]:
     return {"microseconds": microseconds, "pair_tensors": pair_tensors}
 
 
-def take_turns_at_tuning(lock_file: str) -> None:
-    """Workers compile side by side, but a tuner that shared the GPU with another would choose badly."""
-    import triton.testing
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    lock = os.open(lock_file, os.O_RDWR)
-
-    def in_turn(benchmark: Callable[..., Any]) -> Callable[..., Any]:
-        def run(function: Callable[[], object], *args: Any, **kwargs: Any) -> Any:
-            function()  # The first call may compile.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                return benchmark(function, *args, **kwargs)
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)
-
-        return run
-
-    triton.testing.do_bench = in_turn(triton.testing.do_bench)
-    benchmarker.benchmark_gpu = in_turn(benchmarker.benchmark_gpu)
-
-
-def main() -> None:
-    # Peers print as they please, so the answers get a descriptor of their own.
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    take_turns_at_tuning(sys.argv[1])
-    torch._dynamo.config.recompile_limit = 64
-    torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
-    for line in sys.stdin:
-        action, row, contender = json.loads(line)
-        torch.manual_seed(0)
-        try:
-            answer = {"warm": warm, "measure": measure}[action](Row(**row), contender)
-            torch.cuda.synchronize()
-        except ImportError as error:
-            answer = {"failure": str(error)}
-        except Exception as error:
-            traceback.print_exc()
-            # It may have left the GPU's context broken.
-            answer = {"failure": f"{type(error).__name__}: {error}".splitlines()[0], "needs_restart": True}
-        if "needs_restart" not in answer:
-            torch.cuda.empty_cache()
-        print(json.dumps(answer), file=answers)
-
-
 if __name__ == "__main__":
-    main()
+    take_turns_at_tuning()
+    serve({"warm": warm, "measure": measure}, Row)
