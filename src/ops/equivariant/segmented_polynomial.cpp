@@ -14,20 +14,25 @@ constexpr std::string_view kExample =
     R"("outputs":[{"name":"out","segments":[32]}],"products":[{"formula":"out[u] += x[u] y[]","extents":{"u":32},)"
     R"("paths":[[1.0,0,0,0],[0.5,0,1,0]]}]})";
 
-/// Its derivatives are written out, so that a record means the same to every later version.
-std::string respell_descriptor(std::string_view text) {
+struct Descriptor {
+  polynomial::Polynomial polynomial;
+  std::string spelling;  // With its derivatives written out, so that a record means the same to every later version.
+};
+
+std::shared_ptr<const Descriptor> descriptor_of(std::string_view text) {
+  constexpr std::size_t kBytesPerCharacter = 5;  // In memory.
   if (text.starts_with('@')) reject("only the command line and workload files read @FILE; pass the file's text");
   // A problem is checked several times on its way to a plan. Never destroyed, as threads may outlive `exit`.
-  static auto& memo = *new Memo<std::string>();
-  if (const auto known = memo.find(text)) return *known;
-  const auto spelling =
-      std::make_shared<const std::string>(polynomial::format_descriptor(polynomial::parse_descriptor(text)));
-  if (spelling->size() > polynomial::kMostDescriptorBytes) {
+  static auto& memo = *new Memo<Descriptor>();
+  if (auto known = memo.find(text)) return known;
+  const auto read = std::make_shared<Descriptor>(Descriptor{polynomial::parse_descriptor(text), {}});
+  const std::string& spelling = read->spelling = polynomial::format_descriptor(read->polynomial);
+  if (spelling.size() > polynomial::kMostDescriptorBytes) {
     reject("written out, it is past the limit of {}; split it", format_byte_size(polynomial::kMostDescriptorBytes));
   }
-  if (*spelling != text) memo.remember(text, spelling, spelling->size());
-  memo.remember(*spelling, spelling, spelling->size());
-  return *spelling;
+  if (spelling != text) memo.remember(text, read, kBytesPerCharacter * spelling.size());
+  memo.remember(spelling, read, kBytesPerCharacter * spelling.size());
+  return read;
 }
 
 }  // namespace
@@ -40,11 +45,11 @@ Front segmented_polynomial_front() {
                       .kind = ParamSpec::Kind::text,
                       .doc = "The descriptor, in JSON; the tensors below are those of a small example",
                       .fallback = kExample,
-                      .respell = respell_descriptor}},
+                      .respell = [](std::string_view text) { return descriptor_of(text)->spelling; }}},
       .operands = {},
       .indices = {},
       .most_batch_axes = polynomial::kMostBatchAxes,
-      .build = [](const Params& attributes) { return polynomial::parse_descriptor(text_of(attributes, "polynomial")); },
+      .build = [](const Params& attributes) { return descriptor_of(text_of(attributes, "polynomial"))->polynomial; },
       .cases = segmented_polynomial_cases,
       .most_derivatives = 0};
   for (std::size_t position = 0; position < polynomial::kMostIndices; ++position) {
