@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/fail.hpp"
+#include "polynomial/descriptor.hpp"
 #include "runtime/workload.hpp"
 #include "store/bundle_writer.hpp"
 #include "support/catch.hpp"
@@ -208,6 +209,40 @@ TEST_CASE_METHOD(Limits, "limits: what a bundle can decompress to is bounded") {
     seal_manifest(std::string(17 * kMiB, ' '));
     CHECK_THAT(capped([&] { Bundle{bundle}.root(); }), has("limit of 16.0 MiB"));
   }
+}
+
+TEST_CASE_METHOD(Limits, "a descriptor past a limit is refused") {
+  const auto descriptor = [](const std::string& segments, const std::string& products, const std::string& more = "") {
+    return R"({"format": 1, "inputs": [{"name": "x", "segments": [)" + segments +
+           R"(]}], "outputs": [{"name": "y", "segments": [1]}], "products": [)" + products + "]" + more + "}";
+  };
+  const auto product = [](std::size_t degree, const std::string& paths) {
+    return R"({"formula": "y[] += )" + repeat(degree, "x[]") + R"(", "paths": [)" + paths + "]}";
+  };
+  const auto read = [](const std::string& text) { return capped([&] { polynomial::parse_descriptor(text); }); };
+  const std::string many = R"({"count": 65536, "size": 1})";
+  CHECK(read(descriptor(many, product(2, repeat(65'535, "[1,0,{0},{1}]", ",")), R"(, "derivatives": [{}])")) ==
+        "accepted");
+  CHECK_THAT(read(descriptor(many + ", 1", "")), has("limit of 65536 segments"));
+  CHECK_THAT(read(descriptor(R"({"count": 9e18, "size": 9e18})", "")), has("expected a whole number"));
+  CHECK_THAT(read(descriptor(R"({"count": 2, "size": 9000000000000000000})", "")), has("limit of 2147483647 elements"));
+  CHECK_THAT(read(descriptor("1", product(9, ""))), has("limit of 8 factors"));
+  CHECK_THAT(read(descriptor("1", product(1, repeat(1'000'001, "0", ",")))), has("limit of 1000000 paths"));
+  CHECK_THAT(read(descriptor("1", repeat(16'385, "0", ","))), has("limit of 16384 products"));
+  CHECK_THAT(read(descriptor("1", "", R"(, "derivatives": [{}, {}, {}, {}, {}, {}, {}])")),
+             has("limit of 6 derivatives"));
+  CHECK_THAT(read(descriptor("1", "", R"(, "derivatives": [{}, {}, {}, {}, {}, {}])")),
+             has("limit of 32 inputs and outputs"));
+  CHECK_THAT(read(descriptor("1", "") + std::string(64 * kMiB, ' ')), has("limit of 64.0 MiB"));
+  if (full_run()) {
+    const std::string paths = repeat(60'000, "[1,0,{0},{1},60001,60002,60003,60004,60005,60006]", ",");
+    CHECK_THAT(read(descriptor(many, product(8, paths), R"(, "derivatives": [{}, {}])")),
+               has("derivatives[1]: it is past the limit of 1000000 paths"));
+  }
+  const std::string large = descriptor(many, product(2, repeat(65'535, "[1,0,{0},{1}]", ",")));
+  CHECK_THAT(
+      workload(R"({"name": "segmented_polynomial", "params": {"rows": "1..100000", "polynomial": )" + large + "}}"),
+      has("descriptors come to over 256.0 MiB"));
 }
 
 }  // namespace
