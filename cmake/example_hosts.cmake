@@ -5,7 +5,17 @@ find_library(WARPKILN_CUDA_DRIVER cuda HINTS ${WARPKILN_CUDA_INCLUDE_DIR}/.. PAT
 add_executable(cpp_host examples/cpp_host/main.cpp)
 add_executable(c_host examples/c_host/main.c)
 target_link_libraries(c_host PRIVATE m)
-foreach(host cpp_host c_host)
+
+# equivariant_host_cpu is the same program for machines that have no driver to load.
+set(equivariant examples/equivariant_host)
+add_library(equivariant_host_objects OBJECT ${equivariant}/main.cpp ${equivariant}/structure.cpp)
+target_link_libraries(equivariant_host_objects PUBLIC warpkiln::warpkiln)
+add_executable(equivariant_host ${equivariant}/gpu.cpp)
+add_executable(equivariant_host_cpu ${equivariant}/no_gpu.cpp)
+target_link_libraries(equivariant_host PRIVATE equivariant_host_objects)
+target_link_libraries(equivariant_host_cpu PRIVATE equivariant_host_objects)
+
+foreach(host cpp_host c_host equivariant_host)
   target_link_libraries(${host} PRIVATE warpkiln::warpkiln warpkiln_cuda_headers)
   if(WARPKILN_CUDA_DRIVER)
     target_link_libraries(${host} PRIVATE ${WARPKILN_CUDA_DRIVER})
