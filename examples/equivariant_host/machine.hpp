@@ -52,7 +52,9 @@ class Array {
   Array zeros_like() const { return {machine_, rows(), width_}; }
 
   operator warpkiln::Tensor() const {
-    const warpkiln::DType dtype = std::is_integral_v<T> ? warpkiln::i64 : sizeof(T) == 8 ? warpkiln::f64 : warpkiln::f32;
+    const warpkiln::DType dtype = std::is_integral_v<T> ? warpkiln::i64
+                                  : sizeof(T) == 8      ? warpkiln::f64
+                                                        : warpkiln::f32;
     if (width_ == 0) return {memory_.get(), dtype, {rows()}};
     return {memory_.get(), dtype, {rows(), width_}};
   }

@@ -35,7 +35,8 @@ std::optional<Request> parse(const std::vector<std::string>& words) {
 
 double dot(const std::vector<Vector>& left, const std::vector<Vector>& right) {
   double sum = 0;
-  for (std::size_t each = 0; each < 3 * left.size(); ++each) sum += left[each / 3][each % 3] * right[each / 3][each % 3];
+  for (std::size_t each = 0; each < 3 * left.size(); ++each)
+    sum += left[each / 3][each % 3] * right[each / 3][each % 3];
   return sum;
 }
 

@@ -1,4 +1,5 @@
-// What any simulation code has already: atoms, a neighbour list, and functions of each edge. Nothing here is Warpkiln's.
+// What any simulation code has already: atoms, a neighbour list, and functions of each edge. Nothing here is
+// Warpkiln's.
 #pragma once
 
 #include <array>

@@ -20,7 +20,7 @@ TEST_CASE("the example hosts launch, and notice a wrong result") {
 }
 
 TEST_CASE("the example hosts explain their usage") {
-  for (const char* host : {"cpp_host", "c_host"}) {
+  for (const char* host : {"cpp_host", "c_host", "equivariant_host"}) {
     const Outcome outcome = run_program({build_dir() / "bin" / host, "12", "many"}, with_fake_gpus("90"));
     CHECK(outcome.status == 2);
     CHECK_THAT(outcome.err, has("usage:"));

@@ -1,3 +1,4 @@
+#include "ops/common/params.hpp"
 #include "ops/description/case_mixer.hpp"
 #include "ops/description/vocabulary.hpp"
 #include "ops/equivariant/front_attributes.hpp"
@@ -32,18 +33,21 @@ Polynomial build(const Params& attributes) {
 std::vector<OpCase> cases(int /*derivatives*/) {
   return listed_cases({
       "in_channels=128 out_channels=128 rows=50000 groups=10 dtype=f32",
+      "in_channels=128 out_channels=260 rows=9001 groups=40 dtype=f32 precision=tf32x3 weight_layout=out_in",
+      "in_channels=132 out_channels=36 rows=2001 groups=1100 dtype=f32 precision=ieee accumulate=1",
       "in_channels=256 out_channels=72 rows=3001 groups=89 dtype=bf16 weight_layout=out_in index_dtype=i32",
       "in_channels=24 out_channels=136 rows=3001 groups=3 dtype=f16 coefficient=0.125",
       "in_channels=64 out_channels=64 rows=700 groups=5 dtype=bf16 weight_dtype=f32",
       "in_channels=40 out_channels=72 rows=1001 groups=7 dtype=f64 coefficient=-0.3",
       "in_channels=5 out_channels=3 rows=100 groups=700 dtype=f32 weight_layout=out_in",
-      "in_channels=64 out_channels=96 rows=5000 weights=shared dtype=f32 weight_layout=out_in",
+      "in_channels=64 out_channels=96 rows=5000 weights=shared dtype=f32 precision=tf32x3 weight_layout=out_in",
       "in_channels=16 out_channels=24 rows=130 weights=per_row dtype=f32",
-      {"in_channels=32 out_channels=48 rows=300 groups=4 dtype=f32",
+      {"in_channels=32 out_channels=48 rows=300 groups=4 dtype=f32 precision=ieee",
        {{"x", unaligned()}, {"weight", shifted()}, {"out", unaligned()}}},
       {"in_channels=32 out_channels=48 rows=300 groups=4 dtype=bf16",
        {{"x", padded()}, {"weight", padded()}, {"out", padded()}}},
       "rows=0 groups=3 dtype=f32",
+      "in_channels=256 out_channels=256 rows=8400001 groups=5 dtype=bf16",  // Over 2^31 elements.
   });
 }
 
@@ -61,7 +65,8 @@ Front indexed_linear_front() {
                          choice_param("weights", "A matrix for each group of rows, for all rows, or for each row",
                                       {"grouped", "shared", "per_row"}),
                          choice_param("weight_layout", "The axes of a matrix", {"in_out", "out_in"}),
-                         {.name = "coefficient", .kind = ParamSpec::Kind::real, .doc = "Scales out", .fallback = 1}},
+                         {.name = "coefficient", .kind = ParamSpec::Kind::real, .doc = "Scales out", .fallback = 1},
+                         *find_named(matrix_params(), "precision")},
           .operands = {{"x", "Rows sorted by group"},
                        {.name = "weight", .doc = "A flattened matrix in each row", .is_weight = true},
                        {.name = "out", .doc = "Rows after the last group's are zero", .is_output = true}},

@@ -5,6 +5,7 @@
 #include "ops/equivariant/derivative_cases.hpp"
 #include "ops/equivariant/example_indices.hpp"
 #include "ops/equivariant/front_schema.hpp"
+#include "ops/equivariant/grouped_products.hpp"
 #include "ops/equivariant/polynomial_reference.hpp"
 #include "ops/equivariant/polynomial_slots.hpp"
 #include "ops/reference/row_grid.hpp"
@@ -21,11 +22,19 @@ double element_count(const SizeValues& extents) {
 
 double band_for(DType dtype) { return dtype == f64 ? 1e-12 : dtype == f32 ? 1e-5 : dtype == f16 ? 2e-3 : 1e-2; }
 
+Strings template_names() {
+  Strings names = polynomial_templates();
+  for (const std::string& name : GroupedProducts::templates()) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
 class PolynomialOp final : public OpDefinition {
  public:
   PolynomialOp(const Front& front, int derivatives)
       : OpDefinition(op_name(front, derivatives), op_summary(front, derivatives), op_schema(front, derivatives),
-                     polynomial_templates()),
+                     template_names()),
         polynomials_(front, derivatives) {}
 
   bool is_polynomial() const override { return true; }
@@ -92,7 +101,8 @@ class PolynomialOp final : public OpDefinition {
 
   double error_band(const Params& statics) const override {
     const PolynomialCall call = polynomials_.call(statics);
-    double band = band_for(call.math);
+    const auto grouped = GroupedProducts::of(call, statics);
+    double band = std::max(band_for(call.math), grouped ? grouped->error_band() : 0);
     for (const polynomial::Operand& output : call.polynomial.outputs) {
       band = std::max(band, band_for(output.dtype.value_or(call.math)));
     }
@@ -117,9 +127,15 @@ class PolynomialOp final : public OpDefinition {
 
  private:
   Strings variant_texts(const Params& statics) const override {
-    return {polynomial_alignment_test(polynomials_.call(statics))};
+    const PolynomialCall call = polynomials_.call(statics);
+    const auto grouped = GroupedProducts::of(call, statics);
+    return {grouped ? grouped->alignment_test() : polynomial_alignment_test(call)};
   }
-  void build(PlanBuilder& builder) const override { plan_polynomial(builder, polynomials_.call(builder.statics())); }
+  void build(PlanBuilder& builder) const override {
+    const PolynomialCall call = polynomials_.call(builder.statics());
+    if (const auto grouped = GroupedProducts::of(call, builder.statics())) return grouped->plan(builder);
+    plan_polynomial(builder, call);
+  }
 
   FrontPolynomials polynomials_;
 };
