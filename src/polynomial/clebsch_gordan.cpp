@@ -1,5 +1,6 @@
 #include "polynomial/clebsch_gordan.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -51,10 +52,24 @@ int quarter_turns(int degree, int m, int real_m) {
   return -degree + (m > 0 ? 2 * m : 0) + of_sine;
 }
 
+/// With its axes put in order of degree, an array of e3nn 0.4 has a positive centre or, if that is zero, a positive
+/// first entry. The centre is zero when the degrees' sum is odd, and exchanging two axes then negates the array.
+bool is_negated_in_e3nn_0_4(const std::vector<Coupling>& entries, const std::array<int, 3>& degrees) {
+  if ((degrees[0] + degrees[1] + degrees[2]) % 2 == 0) return false;  // The centre is positive in both.
+  std::array<std::size_t, 3> axes{0, 1, 2};
+  std::ranges::stable_sort(axes, {}, [&](std::size_t axis) { return degrees[axis]; });
+  const Coupling lead = std::ranges::min(entries, {}, [&](const Coupling& entry) {
+    const std::array place{entry.first, entry.second, entry.third};
+    return std::array{place[axes[0]], place[axes[1]], place[axes[2]]};
+  });
+  const bool is_exchange = axes[1] != (axes[0] + 1) % 3;
+  return (lead.value < 0) != is_exchange;
+}
+
 }  // namespace
 
 // A real component mixes m and -m. So a real coefficient is a complex one plus its mirror image, its conjugate.
-std::vector<Coupling> clebsch_gordan(int first, int second, int third, double squared_norm) {
+std::vector<Coupling> clebsch_gordan(int first, int second, int third, double squared_norm, Signs signs) {
   std::vector<Coupling> entries;
   const auto add = [&](int real1, int real2, int m2) {
     const int m1 = std::abs(real1);
@@ -77,6 +92,9 @@ std::vector<Coupling> clebsch_gordan(int first, int second, int third, double sq
       add(real1, real2, std::abs(real2));
       if (real1 != 0 && real2 != 0) add(real1, real2, -std::abs(real2));
     }
+  }
+  if (signs == Signs::e3nn_0_4 && is_negated_in_e3nn_0_4(entries, {first, second, third})) {
+    for (Coupling& entry : entries) entry.value = -entry.value;
   }
   return entries;
 }

@@ -5,7 +5,6 @@
 #include <map>
 
 #include "base/fail.hpp"
-#include "polynomial/clebsch_gordan.hpp"
 #include "polynomial/limits.hpp"
 
 namespace warpkiln::detail::polynomial {
@@ -39,10 +38,10 @@ std::vector<Chain> first_chains(const Irreps& x) {
   return chains;
 }
 
-Chain extended(const Chain& chain, Irrep factor, std::size_t first_component, Irrep result) {
+Chain extended(const Chain& chain, Irrep factor, std::size_t first_component, Irrep result, Signs signs) {
   Chain longer{result, std::vector<std::map<Monomial, Sum>>(static_cast<std::size_t>(result.components()))};
   for (const Coupling& coupling :
-       clebsch_gordan(result.degree, chain.irrep.degree, factor.degree, result.components())) {
+       clebsch_gordan(result.degree, chain.irrep.degree, factor.degree, result.components(), signs)) {
     const std::size_t component = first_component + coupling.third;
     for (const auto& [shorter, earlier] : chain.components[coupling.second]) {
       Monomial monomial = shorter;
@@ -60,7 +59,7 @@ Chain extended(const Chain& chain, Irrep factor, std::size_t first_component, Ir
 }
 
 /// Those that end in an irrep of `wanted`, or all if it is null. Their order is that of MACE's weights.
-std::vector<Chain> longer_chains(const std::vector<Chain>& chains, const Irreps& x, const Irreps* wanted) {
+std::vector<Chain> longer_chains(const std::vector<Chain>& chains, const Irreps& x, const Irreps* wanted, Signs signs) {
   const auto firsts = first_segments(x);
   std::vector<Chain> longer;
   std::size_t terms = 0;
@@ -68,7 +67,7 @@ std::vector<Chain> longer_chains(const std::vector<Chain>& chains, const Irreps&
     for (std::size_t entry = 0; entry < x.size(); ++entry) {
       for (const Irrep result : couplings(chain.irrep, x[entry].irrep)) {
         if (wanted != nullptr && !mentions(*wanted, result)) continue;
-        longer.push_back(extended(chain, x[entry].irrep, firsts[entry], result));
+        longer.push_back(extended(chain, x[entry].irrep, firsts[entry], result, signs));
         for (const auto& component : longer.back().components) terms += component.size();
         if (terms > kMostPaths) reject("there are over {} terms; use fewer irreps or a lower degree", kMostPaths);
       }
@@ -102,13 +101,13 @@ std::int64_t common_multiplicity(const Irreps& x, const Irreps& out) {
 
 }  // namespace
 
-Polynomial symmetric_contraction(const Irreps& x, const Irreps& out, int degree, Layout layout) {
+Polynomial symmetric_contraction(const Irreps& x, const Irreps& out, int degree, Layout layout, Signs signs) {
   const std::int64_t channels = common_multiplicity(x, out);
   std::vector<std::vector<Chain>> by_degree;
   Polynomial result;
   for (int each = 1; each <= degree; ++each) {
     by_degree.push_back(each == 1 ? first_chains(x)
-                                  : longer_chains(by_degree.back(), x, each < degree ? nullptr : &out));
+                                  : longer_chains(by_degree.back(), x, each < degree ? nullptr : &out, signs));
     Product& product = result.products.emplace_back(Product{{channels, 1, 1}, {0, "u"}, {{1, "u"}}, {}});
     product.inputs.resize(by_degree.size() + 1, {0, "u"});
   }

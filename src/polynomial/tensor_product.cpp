@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "polynomial/clebsch_gordan.hpp"
 #include "polynomial/limits.hpp"
 
 namespace warpkiln::detail::polynomial {
@@ -95,7 +94,7 @@ double squared_norm(const Connection& connection, Inflow inflow, Normalization n
 
 }  // namespace
 
-Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Layout layout) {
+Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Layout layout, Signs signs) {
   std::vector<Connection> connections;
   std::vector<Inflow> inflows(wiring.out.size());
   for (const Instruction& instruction : wiring.instructions) {
@@ -125,8 +124,8 @@ Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Lay
       weights.push_back({1, connection.size(kModeNames)});
     }
     const double norm = squared_norm(connection, inflows[instruction.out], normalization) * instruction.path_weight;
-    for (const Coupling& coupling :
-         clebsch_gordan(connection.a.irrep.degree, connection.b.irrep.degree, connection.out.irrep.degree, norm)) {
+    for (const Coupling& coupling : clebsch_gordan(connection.a.irrep.degree, connection.b.irrep.degree,
+                                                   connection.out.irrep.degree, norm, signs)) {
       Path path{coupling.value,
                 {out_firsts[instruction.out] + coupling.third, a_firsts[instruction.a] + coupling.first}};
       if (wiring.has_b) path.segments.push_back(b_firsts[instruction.b] + coupling.second);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "polynomial/clebsch_gordan.hpp"
 #include "polynomial/instructions.hpp"
 
 namespace warpkiln::detail::polynomial {
@@ -14,6 +15,6 @@ struct Normalization {
 };
 
 /// Its operands are `a`, `b`, `weight` and `out`, all batched. It lacks `b` or `weight` if no instruction has one.
-Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Layout layout);
+Polynomial tensor_product(const Wiring& wiring, Normalization normalization, Layout layout, Signs signs);
 
 }  // namespace warpkiln::detail::polynomial

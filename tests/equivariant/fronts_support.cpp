@@ -12,8 +12,8 @@
 namespace warpkiln::test {
 using namespace detail;
 
-JsonField fronts_fixture() {
-  const fs::path file = source_dir() / "tests/equivariant/fixtures/fronts.json";
+JsonField fronts_fixture(const std::string& signs) {
+  const fs::path file = source_dir() / "tests/equivariant/fixtures" / (signs + ".json");
   return JsonField::parse(read_text(file), file);
 }
 

@@ -11,8 +11,8 @@ namespace warpkiln::test {
 
 using Values = std::vector<double>;
 
-/// What fixtures/make_fronts.py wrote.
-detail::JsonField fronts_fixture();
+/// What fixtures/make_fronts.py wrote for that value of the attribute `signs`.
+detail::JsonField fronts_fixture(const std::string& signs);
 /// As in that script.
 Values wave(std::size_t count, double seed);
 double probe(const Values& values, double seed);

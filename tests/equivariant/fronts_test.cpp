@@ -17,7 +17,8 @@ std::string complaint(const std::string& op, const std::string& words) {
 
 TEST_CASE("the equivariant ops and their two derivatives agree with e3nn and MACE, by reference and on the CPU") {
   constexpr std::array kSuffixes{"", "_backward", "_double_backward"};
-  for (const JsonField& example : fronts_fixture().at("examples").items()) {
+  const JsonField fixture = fronts_fixture(GENERATE("e3nn_0_5", "e3nn_0_4"));
+  for (const JsonField& example : fixture.at("examples").items()) {
     for (std::size_t order = 0; const JsonField& results : example.at("results").items()) {
       FrontCall call(example.at("op").text() + kSuffixes.at(order++), example.at("params").params());
       for (const JsonField& index : example.members_of("indices")) {

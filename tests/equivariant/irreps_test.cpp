@@ -39,13 +39,15 @@ TEST_CASE("instructions have one spelling, and may be typed as Python prints the
 }
 
 TEST_CASE("Clebsch-Gordan coefficients are e3nn's, for every degree") {
-  for (int first = 0; const JsonField& row : fronts_fixture().at("wigner_3j").items()) {
+  const Signs signs = GENERATE(Signs::e3nn_0_5, Signs::e3nn_0_4);
+  const auto rows = fronts_fixture(signs == Signs::e3nn_0_5 ? "e3nn_0_5" : "e3nn_0_4").at("wigner_3j").items();
+  for (int first = 0; const JsonField& row : rows) {
     for (int second = 0; const JsonField& expected : row.items()) {
       double sum = 0;
-      for (int third = std::abs(first - second); third <= std::min(first + second, kMostIrrepDegree); ++third) {
+      for (int third = std::abs(first - second); third <= first + second && third < std::ssize(rows); ++third) {
         const auto side = [](int degree) { return static_cast<std::size_t>(2 * degree + 1); };
         Values dense(side(first) * side(second) * side(third));
-        for (const Coupling& entry : clebsch_gordan(first, second, third)) {
+        for (const Coupling& entry : clebsch_gordan(first, second, third, 1, signs)) {
           dense[(entry.first * side(second) + entry.second) * side(third) + entry.third] = entry.value;
         }
         sum += probe(dense, 0);

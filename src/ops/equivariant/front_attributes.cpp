@@ -20,12 +20,21 @@ ParamSpec layout_attribute() {
                       {"mul_ir", "ir_mul"});
 }
 
+ParamSpec signs_attribute() {
+  return choice_param("signs", "Of the Clebsch-Gordan coefficients: as in e3nn since 0.5, or before",
+                      {"e3nn_0_5", "e3nn_0_4"});
+}
+
 polynomial::Irreps irreps_of(const Params& attributes, std::string_view name) {
   return polynomial::parse_irreps(text_of(attributes, name));
 }
 
 polynomial::Layout layout_of(const Params& attributes, std::string_view name) {
   return text_of(attributes, name) == "ir_mul" ? polynomial::Layout::ir_mul : polynomial::Layout::mul_ir;
+}
+
+polynomial::Signs signs_of(const Params& attributes) {
+  return text_of(attributes, "signs") == "e3nn_0_4" ? polynomial::Signs::e3nn_0_4 : polynomial::Signs::e3nn_0_5;
 }
 
 }  // namespace warpkiln::detail

@@ -12,9 +12,9 @@ using namespace polynomial;
 
 Polynomial build(const Params& attributes) {
   const Irreps x_irreps = irreps_of(attributes, "x_irreps");
-  Polynomial contraction =
-      symmetric_contraction(x_irreps, irreps_of(attributes, "out_irreps"),
-                            static_cast<int>(integer_of(attributes, "degree")), layout_of(attributes, "layout"));
+  Polynomial contraction = symmetric_contraction(x_irreps, irreps_of(attributes, "out_irreps"),
+                                                 static_cast<int>(integer_of(attributes, "degree")),
+                                                 layout_of(attributes, "layout"), signs_of(attributes));
   Operand& x = contraction.inputs.front();
   const std::int64_t channels = x_irreps.front().multiplicity;
   x.blocks = text_of(attributes, "x_layout") == "mace" ? std::vector<Block>{{x.width() / channels, channels, true}}
@@ -50,6 +50,7 @@ Front symmetric_contraction_front() {
                           .fallback = kMostContractionDegree,
                           .min = 1,
                           .max = kMostContractionDegree},
+                         signs_attribute(),
                          layout_attribute(),
                          {.name = "x_layout",
                           .kind = ParamSpec::Kind::choice,

@@ -28,7 +28,7 @@ Polynomial build(const Params& attributes) {
   Polynomial product = within("paths", [&] {
     const Wiring wiring = wire(irreps_of(attributes, "a_irreps"), irreps_of(attributes, "b_irreps"),
                                irreps_of(attributes, "out_irreps"), text_of(attributes, "paths"), layout);
-    return tensor_product(wiring, normalization_of(attributes), layout);
+    return tensor_product(wiring, normalization_of(attributes), layout, signs_of(attributes));
   });
   for (Operand& input : product.inputs) {
     if (flag_of(attributes, "shared_" + input.name)) input.batch = {{Access::Kind::shared}};
@@ -59,9 +59,9 @@ Front tensor_product_front() {
                                     "channelwise", respell_paths),
                      choice_param("irrep_normalization", "As in e3nn; linear paths ignore it",
                                   {"component", "norm", "none"}),
-                     choice_param("path_normalization", "As in e3nn", {"element", "path", "none"}), layout_attribute(),
-                     flag("shared_a", "One a serves all rows"), flag("shared_b", "One b serves all rows"),
-                     flag("shared_weight", "One weight serves all rows"),
+                     choice_param("path_normalization", "As in e3nn", {"element", "path", "none"}), signs_attribute(),
+                     layout_attribute(), flag("shared_a", "One a serves all rows"),
+                     flag("shared_b", "One b serves all rows"), flag("shared_weight", "One weight serves all rows"),
                      choice_param("graph", "Rows are edges: in any order, which takes atomics, or sorted by receiver",
                                   {"none", "unsorted", "sorted"})},
       .operands = {{"a", "The first factor; with a graph, a row for each sender"},
