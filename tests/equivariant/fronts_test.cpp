@@ -10,7 +10,11 @@ using namespace detail;
 namespace {
 
 std::string complaint(const std::string& op, const std::string& words) {
-  return error_of([&] { FrontCall(op, parse_params(split(words, ' '))); });
+  Params params;  // A later word replaces an earlier one.
+  for (const std::string& word : split(words, ' ')) {
+    for (const auto& [name, value] : parse_params({word})) params[name] = value;
+  }
+  return error_of([&] { FrontCall(op, params); });
 }
 
 }  // namespace
