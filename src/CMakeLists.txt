@@ -30,6 +30,17 @@ set_source_files_properties(${coefficient_sources} PROPERTIES COMPILE_OPTIONS -f
 file(GLOB vector_sources CONFIGURE_DEPENDS polynomial/cpu*.cpp)
 set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS -O3)
 
+# A generated kernel's id names the generator by its code, as other kernels' ids name their sources.
+file(GLOB generator_sources CONFIGURE_DEPENDS polynomial/generator/*.[ch]pp polynomial/polynomial.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_sources})
+set(generator_digest "")
+foreach(source IN LISTS generator_sources)
+  file(READ ${source} text)
+  string(SHA256 generator_digest "${generator_digest}${text}")
+endforeach()
+set_source_files_properties(polynomial/generator/source.cpp PROPERTIES
+                            COMPILE_DEFINITIONS WARPKILN_GENERATOR_DIGEST="${generator_digest}")
+
 function(warpkiln_embed folder)
   set(root ${PROJECT_SOURCE_DIR}/${folder})
   list(TRANSFORM ARGN PREPEND ${root}/ OUTPUT_VARIABLE patterns)

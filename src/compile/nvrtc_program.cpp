@@ -6,18 +6,28 @@
 #include "base/fail.hpp"
 #include "base/process.hpp"
 #include "compile/worker_pool.hpp"
+#include "polynomial/generator/source.hpp"
 
 namespace warpkiln::detail {
 namespace {
+
+Params values_of(const std::map<std::string, Constant>& constants) {
+  Params values;
+  for (const auto& [name, constant] : constants) values[name] = constant.value;
+  return values;
+}
 
 class ProgramHandle {
  public:
   ProgramHandle(const Nvrtc& nvrtc, const Recipe& recipe) : nvrtc_(nvrtc) {
     std::vector<const char*> names;
     std::vector<const char*> texts;
+    std::string generated;
     for (const SourceFile& file : recipe.program.sources->files) {
+      const bool stands_in = file.name == polynomial::kGeneratedHeader && file.text == polynomial::generator_stand_in();
+      if (stands_in) generated = polynomial::generate_header(values_of(recipe.constants));
       names.push_back(file.name.c_str());
-      texts.push_back(file.text.c_str());
+      texts.push_back((stands_in ? generated : file.text).c_str());
     }
     check(nvrtc.create_program(&program_, recipe.text.c_str(), "warpkiln_constants.cu", static_cast<int>(names.size()),
                                texts.data(), names.data()));

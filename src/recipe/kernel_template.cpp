@@ -22,7 +22,12 @@ KernelTemplate::KernelTemplate(std::string text, Manifest parsed, Program built_
       manifest(std::move(parsed)),
       program(std::move(built_from)),
       builtin_template(is_builtin),
-      hash(Hasher().add(manifest_text).add(program.sources->digest).finish()) {}
+      hash(Hasher().add(manifest_text).add(program.sources->digest).finish()) {
+  for (const ParamSpec& spec : manifest.schema.statics) {
+    if (spec.kind != ParamSpec::Kind::text || is_builtin) continue;
+    reject("{}: static.{}.type must be int, flag, dtype or choice", manifest.name, spec.name);
+  }
+}
 
 std::shared_ptr<const KernelTemplate> KernelTemplate::load(const fs::path& folder) {
   const fs::path file = is_file(folder) ? folder : folder / kManifestFile;

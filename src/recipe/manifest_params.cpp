@@ -10,6 +10,7 @@ namespace {
 using Kind = ParamSpec::Kind;
 
 Kind read_kind(const JsonField& field) {
+  if (field.text() == "text") return Kind::text;
   const Strings names{"int", "flag", "dtype", "choice"};
   const auto found = std::find(names.begin(), names.end(), field.text());
   if (found == names.end()) field.reject(unknown_name("type", field.text(), names));

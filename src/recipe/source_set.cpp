@@ -4,6 +4,7 @@
 
 #include "base/embedded.hpp"
 #include "base/fail.hpp"
+#include "polynomial/generator/source.hpp"
 #include "recipe/directives.hpp"
 
 namespace warpkiln::detail {
@@ -82,6 +83,7 @@ SourceSet gather_sources(const std::string& main, const Strings& pre_includes, c
 
 std::shared_ptr<const SourceSet> builtin_sources(const std::string& main) {
   return std::make_shared<SourceSet>(gather_sources(main, {}, [](const std::string& name) -> std::optional<SourceFile> {
+    if (name == polynomial::kGeneratedHeader) return SourceFile(name, std::string(polynomial::generator_stand_in()));
     const EmbeddedFile* file = find_named(embedded_kernel_templates(), name);
     if (file == nullptr) return std::nullopt;
     return SourceFile(name, std::string(file->text), Digest::from_hex(file->sha256).value());

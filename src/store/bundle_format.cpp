@@ -6,6 +6,7 @@
 
 #include "base/embedded.hpp"
 #include "base/json.hpp"
+#include "polynomial/generator/source.hpp"
 #include "recipe/target.hpp"
 
 namespace warpkiln::detail {
@@ -59,7 +60,7 @@ void BundleProvenance::merge(const BundleProvenance& other) {
 Digest library_digest() {
   Hasher hasher;
   for (const EmbeddedFile& file : embedded_kernel_templates()) hasher.add(file.name).add(file.sha256);
-  return hasher.finish();
+  return hasher.add(polynomial::generator_stand_in()).finish();
 }
 
 BundleManifest BundleManifest::parse(std::string_view text) {

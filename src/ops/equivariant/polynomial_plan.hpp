@@ -29,5 +29,7 @@ struct PolynomialCall {
 std::string polynomial_alignment_test(const PolynomialCall& call);
 Strings polynomial_templates();
 void plan_polynomial(PlanBuilder& builder, const PolynomialCall& call);
+/// The part of that plan that fills kFaultsTensor.
+void plan_index_checks(PlanBuilder& builder, const PolynomialCall& call);
 
 }  // namespace warpkiln::detail

@@ -1,0 +1,90 @@
+// Rows of a polynomial's operands in global memory. MATH is the type that they are worked on in.
+#pragma once
+
+#include "device/polynomial/widened.cuh"
+
+namespace warpkiln::polynomial {
+
+struct Operand {
+  void* data;
+  i64 stride;
+
+  template <class T>
+  WARPKILN_INLINE T* row(i64 number) const {
+    return static_cast<T*>(data) + number * stride;
+  }
+};
+
+/// If it `STREAMS`, no other load will want what one brings in.
+template <class T, bool STREAMS>
+struct Input {
+  const T* row;
+
+  WARPKILN_INLINE Input(Operand operand, i64 number) : row(operand.row<const T>(number)) {}
+
+  static WARPKILN_INLINE MATH read(const T* at) {
+    if constexpr (sizeof(T) == 2) {
+      return unpack<T>(load(&at->bits), 0);
+    } else {
+      return static_cast<MATH>(load(at));
+    }
+  }
+
+ private:
+  template <class Word>
+  static WARPKILN_INLINE Word load(const Word* at) {
+    return STREAMS && HINTS % 2 == 1 ? __ldcs(at) : __ldg(at);
+  }
+};
+
+enum class Write { store, add, atomic };
+
+template <class T, Write WRITE>
+struct Output {
+  T* first;
+
+  WARPKILN_INLINE Output(Operand operand, i64 number, int offset) : first(operand.row<T>(number) + offset) {}
+
+  WARPKILN_INLINE void write(int base, int offset, MATH value) const {
+    T* at = first + base + offset;
+    if constexpr (WRITE == Write::atomic) {
+      atomicAdd(at, value);
+    } else if constexpr (HINTS / 2 == 1 && sizeof(T) > 2 && WRITE == Write::store) {
+      __stcs(at, static_cast<T>(value));
+    } else {
+      put<WRITE == Write::add>(at, value);
+    }
+  }
+};
+
+/// The `LANES` lanes numbered `lane` ask L2 for elements [BEGIN, END) of a row, unless that would crowd it.
+template <class T, int BEGIN, int END, int LANES>
+WARPKILN_INLINE void prefetch(Operand operand, i64 number, int lane) {
+  if constexpr (LINE == 0) {
+    if (lane == 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(operand.row<const T>(number) + BEGIN),
+                   "n"((END - BEGIN) * sizeof(T) / 16 * 16));
+  } else {
+    constexpr int kLine = LINE / sizeof(T);
+    constexpr int kLines = ceil_div(END - BEGIN, kLine);
+    if constexpr (kLines <= 4 * LANES) {
+      const T* first = operand.row<const T>(number) + BEGIN + lane * kLine;
+#pragma unroll
+      for (int line = 0; line < kLines; line += LANES) {
+        if (line + lane < kLines) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + line * kLine));
+      }
+    }
+  }
+}
+
+/// Sums of what lasts for a run would otherwise be lifted out of the loop over its rows, at a register each.
+WARPKILN_INLINE void forbid_hoisting(float& value) {
+  if (!HOIST) asm volatile("" : "+f"(value));
+}
+WARPKILN_INLINE void forbid_hoisting(double& value) {
+  if (!HOIST) asm volatile("" : "+d"(value));
+}
+
+WARPKILN_INLINE MATH not_a_number() { return __uint_as_float(0x7FC00000U); }
+
+}  // namespace warpkiln::polynomial

@@ -1,0 +1,122 @@
+#include "polynomial/generator/parts.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace warpkiln::detail::polynomial {
+namespace {
+
+// Loading a value in a second part is as bad as this many more registers in a part.
+constexpr std::int64_t kCostOfLoadingTwice = 3;
+
+using Bundles = std::map<std::int64_t, std::vector<Bundle>>;  // By extent.
+
+/// Every element of every output that is not reduced, with its terms.
+Bundles whole_bundles(const Polynomial& polynomial, const Lanes& lanes, const Terms& terms) {
+  std::map<std::pair<std::size_t, std::int64_t>, std::vector<Monomial>> sums;
+  for (const Term& term : terms.all) sums[{term.output, term.offset}].push_back(term.monomial);
+  Bundles bundles;
+  for (std::size_t output = 0; output < polynomial.outputs.size(); ++output) {
+    if (lanes.reduced[output]) continue;
+    const std::vector<Segment> segments = polynomial.outputs[output].segments();
+    auto segment = segments.begin();
+    for (const auto& [count, size, interleaved] : polynomial.outputs[output].blocks) {
+      const bool together = interleaved && size > 1 && count > 1 && count <= Bundle::kMostInterleaved;
+      for (std::int64_t each = 0; each < count; ++each, ++segment) {
+        if (each == 0 || !together) {
+          bundles[size].push_back({output,
+                                   together ? Bundle::Shape::interleaved : Bundle::Shape::segment,
+                                   segment->offset,
+                                   segment->stride,
+                                   {}});
+        }
+        bundles[size].back().sums.push_back(std::move(sums[{output, segment->offset}]));
+      }
+    }
+  }
+  return bundles;
+}
+
+std::set<Node> leaves_of(const Bundle& bundle) {
+  std::set<Node> leaves;
+  for (const auto& sum : bundle.sums) {
+    for (const Monomial& monomial : sum) leaves.insert(monomial.factors.begin(), monomial.factors.end());
+  }
+  return leaves;
+}
+
+/// Shares out the work of one extent, each piece to the part where it costs least.
+class Dealer {
+ public:
+  explicit Dealer(std::size_t parts) : hands_(parts) {}
+
+  std::size_t deal(const std::set<Node>& leaves, std::size_t results) {
+    const auto cost = [&](const Hand& hand) {
+      std::int64_t total = std::ssize(hand.leaves) + hand.results;
+      for (const Node leaf : leaves) {
+        if (!hand.leaves.contains(leaf)) total += dealt_.contains(leaf) ? 1 + kCostOfLoadingTwice : 1;
+      }
+      // What needs no new register is free, however full the part is.
+      return results == 0 && std::ranges::includes(hand.leaves, leaves) ? 0 : total;
+    };
+    const auto best = std::ranges::min_element(hands_, {}, cost);
+    best->leaves.insert(leaves.begin(), leaves.end());
+    best->results += static_cast<std::int64_t>(results);
+    dealt_.insert(leaves.begin(), leaves.end());
+    return static_cast<std::size_t>(best - hands_.begin());
+  }
+
+ private:
+  struct Hand {
+    std::set<Node> leaves;
+    std::int64_t results = 0;
+  };
+
+  std::vector<Hand> hands_;
+  std::set<Node> dealt_;
+};
+
+/// Every part has all of each reduced output, since partial sums that it leaves out must be zero.
+void add_reduced_bundles(Part& part, const Polynomial& polynomial, const Lanes& lanes) {
+  for (std::size_t output = 0; output < polynomial.outputs.size(); ++output) {
+    const std::int64_t width = lanes.reduced[output] ? polynomial.outputs[output].width() : 0;
+    for (std::int64_t offset = 0; offset < width; offset += lanes.team_size) {
+      Bundle& bundle = part.bundles.emplace_back(Bundle{output, Bundle::Shape::reduced, offset, 0, {}});
+      bundle.sums.resize(static_cast<std::size_t>(std::min(lanes.team_size, width - offset)));
+    }
+  }
+}
+
+void add_reduced_term(Part& part, const Term& term) {
+  const auto bundle = std::ranges::find_if(part.bundles, [&](const Bundle& each) {
+    return each.output == term.output && term.offset < each.offset + std::ssize(each.sums);
+  });
+  bundle->sums[static_cast<std::size_t>(term.offset - bundle->offset)].push_back(term.monomial);
+}
+
+}  // namespace
+
+std::vector<Part> split_into_parts(const Polynomial& polynomial, const Lanes& lanes, const Terms& terms,
+                                   std::size_t split) {
+  Bundles bundles = whole_bundles(polynomial, lanes, terms);
+  std::vector<Part> all;
+  for (const auto& [extent, values] : lanes.values) {
+    std::vector<Part> parts(split, Part{extent, {}});
+    for (Part& part : parts) add_reduced_bundles(part, polynomial, lanes);
+    std::multimap<std::size_t, Bundle*, std::greater<>> by_size;
+    for (Bundle& bundle : bundles[extent]) by_size.emplace(leaves_of(bundle).size() + bundle.sums.size(), &bundle);
+    Dealer dealer(split);
+    for (const auto& [size, bundle] : by_size) {
+      const std::size_t part = dealer.deal(leaves_of(*bundle), bundle->sums.size());
+      parts[part].bundles.push_back(std::move(*bundle));
+    }
+    for (const Term& term : terms.all) {
+      if (term.extent != extent || !lanes.reduced[term.output]) continue;
+      add_reduced_term(parts[dealer.deal({term.monomial.factors.begin(), term.monomial.factors.end()}, 0)], term);
+    }
+    std::ranges::move(parts, std::back_inserter(all));
+  }
+  return all;
+}
+
+}  // namespace warpkiln::detail::polynomial
