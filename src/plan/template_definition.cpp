@@ -8,7 +8,9 @@ Expression TemplateDefinition::with_statics(const Expression& expression, const 
   const Manifest& manifest = kernel_->manifest;
   std::vector<std::int64_t> slots(manifest.scope.slot_count(), 1);
   std::size_t slot = manifest.first_variant() - manifest.schema.statics.size();
-  for (const ParamSpec& spec : manifest.schema.statics) slots[slot++] = manifest.scope.encode(statics.at(spec.name));
+  for (const ParamSpec& spec : manifest.schema.statics) {
+    slots[slot++] = spec.kind == ParamSpec::Kind::text ? 0 : manifest.scope.encode(statics.at(spec.name));
+  }
   return expression.folded(manifest.first_constant, slots.data());
 }
 

@@ -63,8 +63,8 @@ WARPKILN_INLINE void sweep(const Call& call, Team team, int channel_group) {
   team.first_channel = channel_group * LANES;
   team.channel = team.first_channel + team.lane();
   if constexpr (Part::kExtent % LANES != 0) team.channel = min(team.channel, Part::kExtent - 1);
-  const auto [begin, end, group] = call.piece;
-  i64 place = begin;
+  const i64 end = call.piece.end;
+  i64 place = call.piece.begin;
 
   Part part;
   const auto prefetch = [&](int ahead) {
@@ -78,7 +78,7 @@ WARPKILN_INLINE void sweep(const Call& call, Team team, int channel_group) {
   Row row = place < end ? call.fetch(place) : Row{};
   do {
     Row run{};
-    const INDEX_T key = run.picks[Row::kRun] = GROUPED ? group : row.picks[Row::kRun];
+    const INDEX_T key = run.picks[Row::kRun] = GROUPED ? call.piece.group : row.picks[Row::kRun];
     const bool is_open = RUN_INDEX < 0 || call.indices[Row::kRun].allows(key);
     if (is_open) part.open_run(call, team, run);
     bool order_broken = false;

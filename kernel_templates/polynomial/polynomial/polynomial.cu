@@ -48,10 +48,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2048 / (REGISTERS * WAR
   const i64 piece = warp / TASKS * (32 / LANES) + lane_id() / LANES;
   if (piece >= pieces) return;
 
-  const Call call{{WARPKILN_EACH_OPERAND(WARPKILN_OPERAND)},
-                  {WARPKILN_EACH_INDEX(WARPKILN_INDEX)},
-                  {order, rows},
-                  GROUPED ? piece_of_group(piece, starts, groups, slices, rows)
-                          : Piece{min(piece * span, rows), min((piece + 1) * span, rows), 0}};
+  Piece places{min(piece * span, rows), min((piece + 1) * span, rows), 0};
+  if constexpr (GROUPED) places = piece_of_group(piece, starts, groups, slices, rows);
+  const Call call{{WARPKILN_EACH_OPERAND(WARPKILN_OPERAND)}, {WARPKILN_EACH_INDEX(WARPKILN_INDEX)}, {order, rows}, places};
   run_task(call, {static_cast<int>(warp % TASKS), piece, staging + (threadIdx.x - Team::lane()) * kStagedByLane});
 }

@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "ops/equivariant/derivative_cases.hpp"
 #include "ops/equivariant/example_indices.hpp"
+#include "ops/equivariant/flat_batch.hpp"
 #include "ops/equivariant/front_schema.hpp"
 #include "ops/equivariant/grouped_products.hpp"
 #include "ops/equivariant/polynomial_reference.hpp"
@@ -57,7 +58,9 @@ class PolynomialOp final : public OpDefinition {
   }
 
   std::vector<Requirement> requirements(const Params& statics) const override {
-    return layout_requirements(tensors(statics), statics);
+    std::vector<Requirement> all = layout_requirements(tensors(statics), statics);
+    std::ranges::move(flat_batch_requirements(polynomials_.call(statics)), std::back_inserter(all));
+    return all;
   }
 
   Cost cost(const Params& params) const override {
