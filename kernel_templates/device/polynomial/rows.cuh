@@ -15,6 +15,15 @@ struct Operand {
   }
 };
 
+/// The same pointer, but the compiler cannot see into it. Otherwise it adds each constant offset to the lane's own
+/// ahead of the loop, in two registers apiece, where the instruction would have taken it for nothing.
+template <class T>
+WARPKILN_INLINE T* sealed(T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 /// If it `STREAMS`, no other load will want what one brings in.
 template <class T, bool STREAMS>
 struct Input {
@@ -22,7 +31,8 @@ struct Input {
 
   WARPKILN_INLINE Input(Operand operand, i64 number) : row(operand.row<const T>(number)) {}
 
-  static WARPKILN_INLINE MATH read(const T* at) {
+  WARPKILN_INLINE MATH read(int lane_offset, int loop_offset, int offset) const {
+    const T* at = sealed(row + lane_offset) + loop_offset + offset;
     if constexpr (sizeof(T) == 2) {
       return unpack<T>(load(&at->bits), 0);
     } else {
@@ -41,12 +51,13 @@ enum class Write { store, add, atomic };
 
 template <class T, Write WRITE>
 struct Output {
-  T* first;
+  T* row;
+  int first;
 
-  WARPKILN_INLINE Output(Operand operand, i64 number, int offset) : first(operand.row<T>(number) + offset) {}
+  WARPKILN_INLINE Output(Operand operand, i64 number, int offset) : row(operand.row<T>(number)), first(offset) {}
 
-  WARPKILN_INLINE void write(int base, int offset, MATH value) const {
-    T* at = first + base + offset;
+  WARPKILN_INLINE void write(int lane_offset, int offset, MATH value) const {
+    T* at = sealed(row + lane_offset) + first + offset;
     if constexpr (WRITE == Write::atomic) {
       atomicAdd(at, value);
     } else if constexpr (HINTS / 2 == 1 && sizeof(T) > 2 && WRITE == Write::store) {

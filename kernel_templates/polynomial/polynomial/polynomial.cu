@@ -50,6 +50,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2048 / (REGISTERS * WAR
 
   Piece places{min(piece * span, rows), min((piece + 1) * span, rows), 0};
   if constexpr (GROUPED) places = piece_of_group(piece, starts, groups, slices, rows);
-  const Call call{{WARPKILN_EACH_OPERAND(WARPKILN_OPERAND)}, {WARPKILN_EACH_INDEX(WARPKILN_INDEX)}, {order, rows}, places};
+  const Call call{
+      {WARPKILN_EACH_OPERAND(WARPKILN_OPERAND)}, {WARPKILN_EACH_INDEX(WARPKILN_INDEX)}, {order, rows}, places};
   run_task(call, {static_cast<int>(warp % TASKS), piece, staging + (threadIdx.x - Team::lane()) * kStagedByLane});
 }

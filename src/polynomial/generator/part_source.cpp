@@ -77,7 +77,8 @@ class PartWriter {
 
   static std::string method(std::string_view name, const std::string& body) {
     return fmt::format(
-        "WARPKILN_INLINE void {}(const Call& call, const Team& team, const Row& row) {{\n[[maybe_unused]] const int t = "
+        "WARPKILN_INLINE void {}(const Call& call, const Team& team, const Row& row) {{\n[[maybe_unused]] const int t "
+        "= "
         "team.channel;\n{}}}\n",
         name, body);
   }

@@ -48,7 +48,7 @@ std::set<Node> leaves_of(const Bundle& bundle) {
 /// Shares out the work of one extent, each piece to the part where it costs least.
 class Dealer {
  public:
-  explicit Dealer(std::size_t parts) : hands_(parts) {}
+  Dealer(const std::vector<Leaf>& leaves, std::size_t parts) : leaves_(leaves), hands_(parts) {}
 
   std::size_t deal(const std::set<Node>& leaves, std::size_t results) {
     const auto cost = [&](const Hand& hand) {
@@ -62,7 +62,10 @@ class Dealer {
     const auto best = std::ranges::min_element(hands_, {}, cost);
     best->leaves.insert(leaves.begin(), leaves.end());
     best->results += static_cast<std::int64_t>(results);
-    dealt_.insert(leaves.begin(), leaves.end());
+    // What all lanes share is next to free to load again.
+    for (const Node leaf : leaves) {
+      if (!leaves_[leaf].lane_offset.empty() || !leaves_[leaf].summed.empty()) dealt_.insert(leaf);
+    }
     return static_cast<std::size_t>(best - hands_.begin());
   }
 
@@ -72,6 +75,7 @@ class Dealer {
     std::int64_t results = 0;
   };
 
+  const std::vector<Leaf>& leaves_;
   std::vector<Hand> hands_;
   std::set<Node> dealt_;
 };
@@ -105,7 +109,7 @@ std::vector<Part> split_into_parts(const Polynomial& polynomial, const Lanes& la
     for (Part& part : parts) add_reduced_bundles(part, polynomial, lanes);
     std::multimap<std::size_t, Bundle*, std::greater<>> by_size;
     for (Bundle& bundle : bundles[extent]) by_size.emplace(leaves_of(bundle).size() + bundle.sums.size(), &bundle);
-    Dealer dealer(split);
+    Dealer dealer(terms.leaves, split);
     for (const auto& [size, bundle] : by_size) {
       const std::size_t part = dealer.deal(leaves_of(*bundle), bundle->sums.size());
       parts[part].bundles.push_back(std::move(*bundle));

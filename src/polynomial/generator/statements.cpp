@@ -51,7 +51,7 @@ std::string Statements::name_of(Node node) const {
 
 std::string Statements::load_of(Node leaf) const {
   const Leaf& element = leaves_[leaf];
-  return fmt::format("in{0}.read(in{0}.row{1}{2} + {3})", element.operand, element.lane_offset, element.loop_offset,
+  return fmt::format("in{}.read(0{}, 0{}, {})", element.operand, element.lane_offset, element.loop_offset,
                      element.offset);
 }
 
