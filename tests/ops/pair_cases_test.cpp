@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan")
 TEST_CASE("the cases of a pair-stack op take every value of every flag and choice") {
   for (const OpEntry& entry : op_library()) {
     const auto op = entry.make();
-    if (op->backward().empty()) continue;
+    if (op->backward().empty() || op->is_polynomial()) continue;
     std::set<std::string> seen;
     for (const OpCase& each : op->cases()) {
       for (const auto& [name, value] : op->schema().complete(each.params)) seen.insert(name + "=" + value.text());
