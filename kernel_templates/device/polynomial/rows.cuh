@@ -43,7 +43,7 @@ struct Input {
  private:
   template <class Word>
   static WARPKILN_INLINE Word load(const Word* at) {
-    return STREAMS && HINTS % 2 == 1 ? __ldcs(at) : __ldg(at);
+    return STREAMS ? __ldcs(at) : __ldg(at);
   }
 };
 
@@ -60,7 +60,7 @@ struct Output {
     T* at = sealed(row + lane_offset) + first + offset;
     if constexpr (WRITE == Write::atomic) {
       atomicAdd(at, value);
-    } else if constexpr (HINTS / 2 == 1 && sizeof(T) > 2 && WRITE == Write::store) {
+    } else if constexpr (sizeof(T) > 2 && WRITE == Write::store) {
       __stcs(at, static_cast<T>(value));
     } else {
       put<WRITE == Write::add>(at, value);
@@ -71,30 +71,20 @@ struct Output {
 /// The `LANES` lanes numbered `lane` ask L2 for elements [BEGIN, END) of a row, unless that would crowd it.
 template <class T, int BEGIN, int END, int LANES>
 WARPKILN_INLINE void prefetch(Operand operand, i64 number, int lane) {
-  if constexpr (LINE == 0) {
-    if (lane == 0)
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(operand.row<const T>(number) + BEGIN),
-                   "n"((END - BEGIN) * sizeof(T) / 16 * 16));
-  } else {
-    constexpr int kLine = LINE / sizeof(T);
-    constexpr int kLines = ceil_div(END - BEGIN, kLine);
-    if constexpr (kLines <= 4 * LANES) {
-      const T* first = operand.row<const T>(number) + BEGIN + lane * kLine;
+  constexpr int kLine = 128 / sizeof(T);
+  constexpr int kLines = ceil_div(END - BEGIN, kLine);
+  if constexpr (kLines <= 4 * LANES) {
+    const T* first = operand.row<const T>(number) + BEGIN + lane * kLine;
 #pragma unroll
-      for (int line = 0; line < kLines; line += LANES) {
-        if (line + lane < kLines) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + line * kLine));
-      }
+    for (int line = 0; line < kLines; line += LANES) {
+      if (line + lane < kLines) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + line * kLine));
     }
   }
 }
 
 /// Sums of what lasts for a run would otherwise be lifted out of the loop over its rows, at a register each.
-WARPKILN_INLINE void forbid_hoisting(float& value) {
-  if (!HOIST) asm volatile("" : "+f"(value));
-}
-WARPKILN_INLINE void forbid_hoisting(double& value) {
-  if (!HOIST) asm volatile("" : "+d"(value));
-}
+WARPKILN_INLINE void forbid_hoisting(float& value) { asm volatile("" : "+f"(value)); }
+WARPKILN_INLINE void forbid_hoisting(double& value) { asm volatile("" : "+d"(value)); }
 
 WARPKILN_INLINE MATH not_a_number() { return __uint_as_float(0x7FC00000U); }
 

@@ -132,7 +132,7 @@ class PolynomialOp final : public OpDefinition {
   Strings variant_texts(const Params& statics) const override {
     const PolynomialCall call = polynomials_.call(statics);
     const auto grouped = GroupedProducts::of(call, statics);
-    return {grouped ? grouped->alignment_test() : polynomial_alignment_test(call)};
+    return {grouped ? grouped->alignment_test() : "1"};  // Generated kernels take any alignment.
   }
   void build(PlanBuilder& builder) const override {
     const PolynomialCall call = polynomials_.call(builder.statics());

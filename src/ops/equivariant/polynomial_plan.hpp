@@ -25,8 +25,6 @@ struct PolynomialCall {
   bool checks_indices = false;
 };
 
-/// The op must have one variant, a shortcut called `aligned`, with this test.
-std::string polynomial_alignment_test(const PolynomialCall& call);
 Strings polynomial_templates();
 void plan_polynomial(PlanBuilder& builder, const PolynomialCall& call);
 /// The part of that plan that fills kFaultsTensor.

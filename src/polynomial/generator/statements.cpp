@@ -11,7 +11,7 @@
 namespace warpkiln::detail::polynomial {
 namespace {
 
-constexpr std::size_t kMostSumsInALoop = 49;  // A path between two irreps of l = 3.
+constexpr std::size_t kMostSumsInALoop = 64;
 
 std::vector<std::size_t> operands_of(const std::vector<Leaf>& leaves) {
   std::vector<std::size_t> operands;
@@ -85,23 +85,28 @@ void Statements::need(Node node) {
   known_[node] = true;
 }
 
-// The sums of one loop share an element, such as a path's weight, which is then read once.
-void Statements::write_loop(Node sum) {
-  const auto sharing = [&](Node element) {
-    std::vector<Node> sums{sum};
-    for (const Node other : used_leaves_) {
-      const Leaf& leaf = leaves_[other];
-      if (other == sum || known_[other] || leaf.loops != leaves_[sum].loops || sums.size() == kMostSumsInALoop)
-        continue;
-      if (std::ranges::binary_search(leaf.summed, element)) sums.push_back(other);
-    }
-    return sums;
-  };
-  std::vector<Node> sums;
-  for (const Node element : leaves_[sum].summed) {
-    if (auto candidates = sharing(element); candidates.size() > sums.size()) sums = std::move(candidates);
+// Sums that share elements share a loop, which reads those once. The most widely shared come first.
+std::vector<Node> Statements::companions_of(Node sum) const {
+  std::map<Node, std::vector<Node>> readers;
+  for (const Node other : used_leaves_) {
+    if (known_[other] || leaves_[other].loops != leaves_[sum].loops) continue;
+    for (const Node element : leaves_[other].summed) readers[element].push_back(other);
   }
+  std::vector<Node> sums{sum};
+  for (std::size_t next = 0; next < sums.size(); ++next) {
+    std::vector<Node> elements = leaves_[sums[next]].summed;
+    std::ranges::stable_sort(elements, std::greater(), [&](Node element) { return readers[element].size(); });
+    for (const Node element : elements) {
+      for (const Node other : std::exchange(readers[element], {})) {
+        if (sums.size() < kMostSumsInALoop && std::ranges::count(sums, other) == 0) sums.push_back(other);
+      }
+    }
+  }
+  return sums;
+}
 
+void Statements::write_loop(Node sum) {
+  const std::vector<Node> sums = companions_of(sum);
   std::vector<std::vector<Monomial>> products;
   for (const Node each : sums) {
     products.push_back({Monomial{1, leaves_[each].summed}});

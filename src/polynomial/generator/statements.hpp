@@ -31,6 +31,7 @@ class Statements {
 
  private:
   std::string name_of(Node node) const;
+  std::vector<Node> companions_of(Node sum) const;
   void write_loop(Node sum);
 
   const std::vector<Leaf>& leaves_;
