@@ -45,7 +45,7 @@ TEST_CASE("Clebsch-Gordan coefficients are e3nn's, for every degree") {
     for (int second = 0; const JsonField& expected : row.items()) {
       double sum = 0;
       for (int third = std::abs(first - second); third <= first + second && third < std::ssize(rows); ++third) {
-        const auto side = [](int degree) { return static_cast<std::size_t>(2 * degree + 1); };
+        const auto side = [](int degree) { return 2 * static_cast<std::size_t>(degree) + 1; };
         Values dense(side(first) * side(second) * side(third));
         for (const Coupling& entry : clebsch_gordan(first, second, third, 1, signs)) {
           dense[(entry.first * side(second) + entry.second) * side(third) + entry.third] = entry.value;

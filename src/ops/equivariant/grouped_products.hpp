@@ -34,10 +34,19 @@ class GroupedProducts {
     std::int64_t columns() const { return is_outer ? b->width() : out->width(); }
   };
 
+  static constexpr const char* kGeneral = "general";
+
   explicit GroupedProducts(const PolynomialCall& call) : call_(&call) {}
 
+  static bool is_batched(const polynomial::Operand& operand) {
+    return operand.batch.front().kind == polynomial::Access::Kind::batched;
+  }
+  static bool is_grouped(const polynomial::Operand& operand) {
+    return operand.batch.front().kind == polynomial::Access::Kind::indexed;
+  }
+  static DType type_of(const polynomial::Operand& operand) { return operand.dtype.value(); }
   static std::optional<Term> term_of(const polynomial::Polynomial& polynomial, const polynomial::Product& product);
-  /// The GEMM core's precision for the term if its tensors are aligned, else `general`.
+  /// The GEMM core's precision for the term if its tensors are aligned, else kGeneral.
   std::string precision_of(const Term& term) const;
   std::string row_count(const polynomial::Operand& operand) const;
   void launch(PlanBuilder& builder, const Term& term, bool adds) const;

@@ -40,8 +40,8 @@ std::vector<OpCase> mode_cases() {
   const std::string equal = "a_irreps=24x0e+24x1o b_irreps=24x1o+24x2e rows=77 ";
   return listed_cases({
       with(unequal, "out_irreps=7x0e+9x1o+3x2e paths=full dtype=f64"),
-      "a_irreps=1x0e+16x1o b_irreps=1x0e+8x1o out_irreps=40x0e+24x1o paths=full shared_weight=1 rows=515 dtype=f32 "
-      "layout=ir_mul",
+      with("a_irreps=1x0e+16x1o b_irreps=1x0e+8x1o out_irreps=40x0e+24x1o ",
+           "paths=full shared_weight=1 rows=515 dtype=f32 layout=ir_mul"),
       with(unequal,
            "out_irreps=12x1o+12x2o paths=(0,0,0,uvu)(1,1,0,uvu,false,0.5)(1,1,1,uvu) dtype=f64 "
            "irrep_normalization=norm"),
