@@ -1,4 +1,3 @@
-import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,35 +7,15 @@ import torch
 from warpkiln import _native
 from warpkiln._errors import ArgumentError
 from warpkiln.compat.e3nn._instructions import normalised, read_irreps
+from warpkiln.compat.e3nn._tables import PREFIX, SIGNS, UNNORMALISED, fitting_signs
 from warpkiln.torch import tensor_product
-
-_UNNORMALISED: dict[str, Any] = {"irrep_normalization": "none", "path_normalization": "none"}
-
-
-def _coefficients(degrees: Sequence[int]) -> torch.Tensor:
-    irreps = dict(zip(("a_irreps", "b_irreps", "out_irreps"), (f"{degree}e" for degree in degrees), strict=True))
-    descriptor = _native.descriptor("tensor_product", irreps | _UNNORMALISED | {"paths": "(0,0,0,uuu,false)"})
-    dense = torch.zeros([2 * degree + 1 for degree in degrees], device="cpu", dtype=torch.float64)
-    for coefficient, out, a, b in json.loads(descriptor)["products"][0]["paths"]:
-        dense[a, b, out] = coefficient
-    return dense
-
-
-def _drop_constants(state: dict[str, Any], prefix: str) -> list[str]:
-    """Takes out what e3nn's generated code keeps in a state dict. Returns a complaint for each that is not ours."""
-    complaints = []
-    for key in [key for key in state if key.startswith(f"{prefix}_compiled_main_")]:
-        value, degrees = state.pop(key), key.partition("._w3j_")[2].split("_")
-        if len(degrees) != 3 or value.is_meta:
-            continue
-        ours = _coefficients([int(degree) for degree in degrees]).to(value)
-        if not torch.allclose(value, ours, rtol=0, atol=max(1e-6, torch.finfo(value.dtype).eps)):
-            complaints.append(f"{key} differs from the coefficients of e3nn 0.5 and later; convert the model first")
-    return complaints
 
 
 class TensorProduct(torch.nn.Module):  # type: ignore[misc]
-    """Takes the arguments and the state dicts of `e3nn.o3.TensorProduct`, and can fuse a graph convolution."""
+    """Takes the arguments and the state dicts of `e3nn.o3.TensorProduct`, and can fuse a graph convolution.
+
+    Weights that were trained with e3nn 0.4, as MACE's are, need `signs="e3nn_0_4"`.
+    """
 
     __module__ = "warpkiln.compat.e3nn"
 
@@ -58,6 +37,8 @@ class TensorProduct(torch.nn.Module):  # type: ignore[misc]
         normalization: str | None = None,
         _specialized_code: bool | None = None,
         _optimize_einsums: bool | None = None,
+        *,
+        signs: str = SIGNS[0],
     ) -> None:
         super().__init__()
         if compile_right:
@@ -82,10 +63,10 @@ class TensorProduct(torch.nn.Module):  # type: ignore[misc]
         reached = {each.i_out for each in live if each.path_weight}
         mask = [float(at in reached) for at, entry in enumerate(irreps[2]) for _ in range(entry.width)]
         self.register_buffer("output_mask", torch.tensor(mask))
-        self._attributes = _UNNORMALISED | {
+        self._attributes = UNNORMALISED | {
             f"{name}_irreps": "+".join(map(str, each)) for name, each in zip(("a", "b", "out"), irreps, strict=True)
         }
-        self._attributes["paths"] = str([(*each[:5], each.path_weight**2) for each in live])
+        self._attributes |= {"paths": str([(*each[:5], each.path_weight**2) for each in live]), "signs": signs}
         self._is_zero = not reached
         if reached:
             _native.descriptor("tensor_product", self._attributes)  # Refuses now what cannot be coupled.
@@ -95,14 +76,20 @@ class TensorProduct(torch.nn.Module):  # type: ignore[misc]
         """A copy of an `e3nn.o3.TensorProduct` or of a subclass, such as the fully connected one, weights included."""
         instructions = [(*each[:5], each.path_weight**2) for each in module.instructions]
         kept = ("irreps_in1", "irreps_in2", "irreps_out", "internal_weights", "shared_weights")
-        arguments = {name: getattr(module, name) for name in kept} | _UNNORMALISED
-        copy = cls(instructions=instructions, **arguments).to(module.output_mask)
+        arguments = {name: getattr(module, name) for name in kept} | UNNORMALISED
+        signs = (fitting_signs(module.state_dict()) or SIGNS)[0]
+        copy = cls(instructions=instructions, **arguments, signs=signs).to(module.output_mask)
         copy.load_state_dict(module.state_dict())
         copy.weight.requires_grad_(module.weight.requires_grad)
         return copy.train(module.training)  # type: ignore[no-any-return]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        others[-1].extend(_drop_constants(state_dict, prefix))
+        fitting = fitting_signs(
+            {key: state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix + PREFIX)}
+        )
+        if self._attributes["signs"] not in fitting:
+            remedy = f"make the module with signs={fitting[0]!r}" if fitting else "keep e3nn's module"
+            others[-1].append(f"{prefix}{PREFIX}* holds other Clebsch-Gordan coefficients than this module; {remedy}")
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def extra_repr(self) -> str:

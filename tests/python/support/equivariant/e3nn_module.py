@@ -80,8 +80,17 @@ def test_trained_weights_load_unchanged(o3, device):
 def test_a_checkpoint_with_other_coefficients_is_refused(o3):
     theirs = fully_connected(o3)
     state = {name: -each if name.endswith("w3j_1_1_2") else each for name, each in theirs.state_dict().items()}
-    with pytest.raises(RuntimeError, match="_w3j_1_1_2 differs"):
+    with pytest.raises(RuntimeError, match=r"other Clebsch-Gordan coefficients.*keep e3nn"):
         TensorProduct.from_e3nn(theirs).load_state_dict(state)
+
+
+def test_the_signs_of_older_checkpoints_are_recognised(o3):
+    arguments = "2x1o", "2x2e", "2x2o", [(0, 0, 0, "uvw", True)]
+    theirs = o3.TensorProduct(*arguments)
+    theirs.state_dict()["_compiled_main_left_right._w3j_1_2_2"].neg_()  # As in e3nn 0.4.
+    agree(TensorProduct.from_e3nn(theirs), theirs, operands_for(theirs, 3), "cpu", orders=0)
+    with pytest.raises(RuntimeError, match="make the module with signs='e3nn_0_4'"):
+        TensorProduct(*arguments).load_state_dict(theirs.state_dict())
 
 
 def test_leading_axes_broadcast_and_weights_may_be_a_list(o3, device):
