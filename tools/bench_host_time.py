@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -38,6 +39,12 @@ def cases() -> dict[str, Callable[[], object]]:
     scale = runtime.load_template(Path(__file__).parents[1] / "examples/scale").specialise(WIDTH=DEPTH)
     axpy = runtime.compile(AXPY, entry="axpy")
 
+    irreps: dict[str, Any] = {"a_irreps": "32x0e+32x1o", "b_irreps": "0e+1o", "out_irreps": "0e+1o"}
+    tensor_product = warpkiln.torch.tensor_product
+    harmonics, edge_weights = torch.randn(ROWS, 4, device="cuda"), torch.randn(ROWS, 128, device="cuda")
+    trained_weights = edge_weights.clone().requires_grad_()
+    graph = dict.fromkeys(("senders", "receivers"), torch.arange(ROWS, device="cuda")) | {"graph": "sorted"} | irreps
+
     y = gated_gemm(x, w1, w2)
     exact = (x.double() @ w1.double().T).sigmoid() * (x.double() @ w2.double().T)
     if not (y - exact).norm() < 1e-2 * exact.norm():
@@ -54,6 +61,9 @@ def cases() -> dict[str, Callable[[], object]]:
         "gated_gemm, fp32 weights (3 launches)": lambda: gated_gemm(x, w32, w32),
         "gated_gemm, through the dispatcher": lambda: registered(x, w1, w2),
         "gated_gemm, recording for autograd": lambda: gated_gemm(trained, w1, w2),
+        "tensor_product": lambda: tensor_product(x32, harmonics, edge_weights, **irreps),
+        "tensor_product, convolution": lambda: tensor_product(x32, harmonics, edge_weights, **graph),
+        "tensor_product, recording for autograd": lambda: tensor_product(x32, harmonics, trained_weights, **irreps),
         "a template": lambda: scale.launch(sums, x32, 0.5, rows=ROWS),
         "plain source": lambda: axpy.launch(sums, x32, 0.5, grid=1, block=DEPTH),
     }

@@ -23,7 +23,10 @@ def _is_too_old(site: str, distribution: str) -> bool:
 def _is_chosen_by_environment() -> bool:
     toolkits = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
     return bool(os.environ.get("WARPKILN_NVRTC")) or any(
-        glob.glob(f"{glob.escape(toolkit)}/lib*/libnvrtc.so.1[2-9]") for toolkit in toolkits
+        os.path.exists(f"{toolkit}/{folder}/libnvrtc.so.{major}")
+        for toolkit in toolkits
+        for folder in ("lib64", "lib")
+        for major in range(12, 20)
     )
 
 
@@ -35,6 +38,7 @@ def nvrtc_from_wheels() -> str | None:
     for site in filter(os.path.isabs, sys.path):
         for distribution, library in _WHEELS:
             path = os.path.join(site, library)
-            if os.path.isfile(path) and not _is_too_old(site, distribution):
+            # Listing a folder of packages takes milliseconds, so only where the answer is in doubt.
+            if os.path.isfile(path) and not (path.endswith(f".{_OLDEST[0]}") and _is_too_old(site, distribution)):
                 return path
     return None

@@ -1,6 +1,6 @@
 """The equivariant ops that build their polynomial from attributes. `warpkiln list NAME` shows those."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,20 +12,40 @@ from warpkiln._errors import ArgumentError
 from warpkiln.torch._polynomial import constant, polynomial_of
 from warpkiln.torch._polynomial_op import segmented_polynomial
 
+_TENSORS = {
+    "tensor_product": ("a", "b", "weight", "senders", "senders_order", "receivers"),
+    "symmetric_contraction": ("x", "weight", "elements", "elements_order"),
+    "indexed_linear": ("x", "weight", "counts"),
+    "segmented_transpose": ("x",),
+}
+
+
+def _product_defaults(ranks: dict[str, int]) -> dict[str, Any]:
+    is_graph = "senders" in ranks or "receivers" in ranks
+    operands = {name: rank for name, rank in ranks.items() if name in ("a", "b", "weight")}
+    shares = is_graph or max(operands.values()) > 1
+    shared = {f"shared_{name}": True for name, rank in operands.items() if shares and rank == 1}
+    return {"graph": "unsorted" if is_graph else "none", **shared}
+
 
 @constant
-def _describe(op: str, attributes: tuple[tuple[str, Any], ...], given: tuple[str, ...]) -> tuple[Any, ...]:
-    """The descriptor for a call with the tensors `given`, and the names of its inputs and of its indices."""
-    for name, _ in attributes:
+def _describe(op: str, keywords: tuple[tuple[str, Any], ...], ranks: tuple[int | None, ...]) -> tuple[Any, ...]:
+    """The descriptor; the positions of its inputs, of its indices and of the inputs that broadcast; the options."""
+    names = _TENSORS[op]
+    given = {name: rank for name, rank in zip(names, ranks, strict=True) if rank is not None}
+    attributes = (_product_defaults(given) if op == "tensor_product" else {}) | dict(keywords)
+    options = attributes.pop("math_dtype", "auto"), attributes.pop("check_indices", False)
+    for name in attributes:
         if name.endswith("dtype") or name.startswith("has_") or name == "accumulate":
             raise ArgumentError(f"{op}: the tensors decide {name} here; leave it out, or use Runtime.op")
-    polynomial = polynomial_of(_native.descriptor(op, dict(attributes)), is_checked=True)
+    polynomial = polynomial_of(_native.descriptor(op, attributes), is_checked=True)
     if permuted := tuple(name for name in polynomial.orders if f"{name}_order" in given):
         polynomial = polynomial.permuted(permuted)
-    inputs, indices = tuple(each.name for each in polynomial.inputs), tuple(polynomial.index_names)
+    inputs, indices = [each.name for each in polynomial.inputs], polynomial.index_names
     if sorted(given) != sorted(inputs + indices):
         raise ArgumentError(f"{op} takes {', '.join(inputs + indices)} here, but was given {', '.join(given)}")
-    return polynomial.text, inputs, indices
+    batched = tuple(at for at, each in enumerate(polynomial.inputs) if each.sizes == (0,) and not indices)
+    return polynomial.text, tuple(map(names.index, inputs)), tuple(map(names.index, indices)), batched, options
 
 
 def _plain(value: Any) -> Any:
@@ -35,25 +55,22 @@ def _plain(value: Any) -> Any:
     return torch.fx.experimental.symbolic_shapes.guard_scalar(value) if is_dynamo_compiling() else value
 
 
-def _run(op: str, tensors: Mapping[str, Any], attributes: dict[str, Any], sizes: tuple[int, ...] = ()) -> Tensor:
-    options = attributes.pop("math_dtype", "auto"), attributes.pop("check_indices", False)
-    given = tuple([name for name, tensor in tensors.items() if tensor is not None])
-    plain = tuple(
-        [(name, value if type(value) in (str, bool) else _plain(value)) for name, value in attributes.items()]
-    )
-    descriptor, inputs, indices = _describe(op, plain, given)
-    arguments = [tensors[name] for name in inputs], [tensors[name] for name in indices]
-    return segmented_polynomial(*arguments, descriptor, sizes, *options)[0]
-
-
-def _run_on_rows(op: str, rows: dict[str, Tensor], others: Mapping[str, Any], attributes: dict[str, Any]) -> Tensor:
-    """The leading axes of `rows` broadcast, and the result has them too."""
-    shapes = [each.shape for each in rows.values()]
-    if all([len(shape) == 2 and shape[0] == shapes[0][0] for shape in shapes]):
-        return _run(op, {**others, **rows}, attributes)
+def _run(op: str, tensors: Sequence[Any], keywords: dict[str, Any], sizes: tuple[int, ...] = ()) -> Tensor:
+    if is_dynamo_compiling() or list in map(type, keywords.values()):
+        keywords = {name: _plain(value) for name, value in keywords.items()}
+    try:
+        ranks = tuple([None if each is None else each.ndim for each in tensors])
+    except AttributeError:
+        raise ArgumentError(f"{op} takes PyTorch tensors as {', '.join(_TENSORS[op])}") from None
+    descriptor, input_places, index_places, batched, options = _describe(op, tuple(keywords.items()), ranks)
+    inputs, indices = [tensors[at] for at in input_places], [tensors[at] for at in index_places]
+    shapes = [inputs[at].shape for at in batched]
+    if not shapes or all([len(shape) == 2 and shape[0] == shapes[0][0] for shape in shapes]):
+        return segmented_polynomial(inputs, indices, descriptor, sizes, *options)[0]
     leading = torch.broadcast_shapes(*[shape[:-1] for shape in shapes])
-    flat = {name: each.expand(*leading, -1).reshape(-1, each.shape[-1]) for name, each in rows.items()}
-    out = _run(op, {**others, **flat}, attributes)
+    for at in batched:
+        inputs[at] = inputs[at].expand(*leading, -1).reshape(-1, inputs[at].shape[-1])
+    (out,) = segmented_polynomial(inputs, indices, descriptor, sizes, *options)
     return out.view(*leading, out.shape[-1])
 
 
@@ -74,16 +91,8 @@ def tensor_product(
     node, b and weight one for each edge, and the result `receiver_count` rows, by default as many as a.
     `graph="sorted"` promises that the receivers never decrease; `senders_order` is `senders.argsort()`.
     """
-    operands = {name: each for name, each in (("a", a), ("b", b), ("weight", weight)) if each is not None}
-    indices = {"senders": senders, "senders_order": senders_order, "receivers": receivers}
-    is_graph = senders is not None or receivers is not None
-    rows = {name: each for name, each in operands.items() if each.ndim > 1} or ({} if is_graph else operands)
-    if len(rows) < len(operands):
-        attributes |= {f"shared_{name}": True for name in operands if name not in rows}
-    if not is_graph:
-        return _run_on_rows("tensor_product", rows, {**operands, **indices}, attributes)
-    sizes = (a.shape[0] if receiver_count is None else receiver_count,)
-    return _run("tensor_product", {**operands, **indices}, {"graph": "unsorted", **attributes}, sizes)
+    sizes = () if receivers is None else (a.shape[0] if receiver_count is None else receiver_count,)
+    return _run("tensor_product", (a, b, weight, senders, senders_order, receivers), attributes, sizes)
 
 
 def symmetric_contraction(
@@ -97,8 +106,7 @@ def symmetric_contraction(
     if x.ndim == 3:
         x, attributes = x.flatten(1), {"x_layout": "mace", **attributes}
     weight = weight.flatten(1) if weight.ndim == 3 else weight
-    tensors = {"x": x, "weight": weight, "elements": elements, "elements_order": elements_order}
-    return _run("symmetric_contraction", tensors, attributes)
+    return _run("symmetric_contraction", (x, weight, elements, elements_order), attributes)
 
 
 def indexed_linear(x: Tensor, weight: Tensor, counts: Tensor | None = None, **attributes: Any) -> Tensor:
@@ -112,10 +120,9 @@ def indexed_linear(x: Tensor, weight: Tensor, counts: Tensor | None = None, **at
     names = ("out_channels", "in_channels")[:: 1 if attributes.get("weight_layout") == "out_in" else -1]
     attributes |= {names[0]: weight.shape[-2], names[1]: weight.shape[-1]}
     attributes["weights"] = "shared" if weight.ndim == 2 else "per_row" if counts is None else "grouped"
-    others = {"weight": weight.flatten(-2), "counts": counts}
-    return _run_on_rows("indexed_linear", {"x": x}, others, attributes)
+    return _run("indexed_linear", (x, weight.flatten(-2), counts), attributes)
 
 
 def segmented_transpose(x: Tensor, **attributes: Any) -> Tensor:
     """Transposes each of the `blocks` of each row: converts `to` the layout ir_mul or mul_ir from the other."""
-    return _run_on_rows("segmented_transpose", {"x": x}, {}, attributes)
+    return _run("segmented_transpose", (x,), attributes)

@@ -27,6 +27,7 @@ dtype_names = {dtype: name for name, dtype in dtypes.items()}
 is_grad_enabled = torch.is_grad_enabled
 is_autocast_enabled = torch.is_autocast_enabled
 autocast_dtype = functools.partial(torch.get_autocast_dtype, "cuda")
+is_deterministic = getattr(torch._C, "_get_deterministic_algorithms", torch.are_deterministic_algorithms_enabled)
 mark_written = torch.autograd.graph.increment_version
 
 # These are private. Should one go, every call takes the dispatcher, which is slower but right.

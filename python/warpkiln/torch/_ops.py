@@ -24,6 +24,8 @@ class _Launchers(dict[str, _native.TorchOp]):
 
 
 _launchers = _Launchers()
+# What else was made from the runtime, and goes with it.
+made_by_runtime: dict[Any, Any] = {}
 library = torch.library.Library("warpkiln", "DEF")
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
 functions: dict[str, Callable[..., Any]] = {}
@@ -41,6 +43,7 @@ def set_runtime(runtime: Runtime) -> None:
         raise ArgumentError(f"set_runtime takes a warpkiln.Runtime, but was given {runtime!r}")
     _launchers.runtime = runtime
     _launchers.clear()
+    made_by_runtime.clear()
 
 
 def _overload(name: str) -> Any:

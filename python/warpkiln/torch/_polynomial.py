@@ -14,6 +14,8 @@ OP = "segmented_polynomial"
 BATCHED, SHARED = "batched", "shared"
 Document = dict[str, Any]
 Size = int | str  # A batch axis by its number, or the rows that an index picks from by its name.
+# An output's axis is a tensor and its axis, or one of these with a place among the free sizes, or with the size itself.
+_GIVEN, _FIXED = -2, -1
 Result = TypeVar("Result")
 
 
@@ -62,12 +64,8 @@ class Polynomial:
         output_sizes = {size for each in self.outputs for size in each.sizes}
         self.free_sizes = [size for size in (*range(axes), *self.orders) if size in output_sizes - sources.keys()]
         self.unordered_sums = tuple(name for name in self.orders if self.orders[name] == "any" and name in output_sizes)
-        # Each axis of each output, as a place in the tensors' shapes, then the free sizes, then the fixed ones.
-        sources |= {size: (-2, at) for at, size in enumerate(self.free_sizes)} | {None: (-1, 0)}
-        self._fixed_sizes = [1, *(each.width for each in self.outputs)]
-        self._output_axes = [
-            [*map(sources.__getitem__, each.sizes), (-1, at)] for at, each in enumerate(self.outputs, 1)
-        ]
+        sources |= {size: (_GIVEN, at) for at, size in enumerate(self.free_sizes)} | {None: (_FIXED, 1)}
+        self.output_axes = [[*map(sources.__getitem__, each.sizes), (_FIXED, each.width)] for each in self.outputs]
         self._variants: dict[Hashable, Polynomial] = {}
 
     def output_shapes(self, shapes: Sequence[Any], sizes: Sequence[Any]) -> list[list[Any]]:
@@ -75,8 +73,10 @@ class Polynomial:
         if len(sizes) != len(self.free_sizes):
             wanted = [size if isinstance(size, str) else f"batch axis {size}" for size in self.free_sizes]
             raise ArgumentError(f"{OP}: sizes has {len(sizes)} entries, but must give the rows of {wanted}")
-        known = *shapes, sizes, self._fixed_sizes
-        return [[known[at][axis] for at, axis in axes] for axes in self._output_axes]
+        return [
+            [place if at == _FIXED else (sizes if at == _GIVEN else shapes[at])[place] for at, place in axes]
+            for axes in self.output_axes
+        ]
 
     def _variant(self, key: Hashable, edit: Callable[[Document], object]) -> "Polynomial":
         if key not in self._variants:

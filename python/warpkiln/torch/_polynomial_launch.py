@@ -9,9 +9,8 @@ import torch
 
 from warpkiln import _native
 from warpkiln._errors import ArgumentError
-from warpkiln._runtime import Runtime
 from warpkiln.torch import _hooks
-from warpkiln.torch._ops import get_runtime
+from warpkiln.torch._ops import get_runtime, made_by_runtime
 from warpkiln.torch._polynomial import OP, Polynomial
 
 
@@ -42,8 +41,7 @@ def typed_for(polynomial: Polynomial, dtypes: tuple[Any, ...]) -> tuple[Polynomi
     return polynomial.typed(others) if others else polynomial, outputs
 
 
-@functools.cache
-def _check_ranks(polynomial: Polynomial, ranks: tuple[int, ...]) -> None:
+def _check_ranks(polynomial: Polynomial, ranks: Sequence[int]) -> None:
     indices = len(ranks) - len(polynomial.inputs)
     if indices != len(polynomial.index_names):
         raise ArgumentError(f"{OP}: there are {indices} indices, but the descriptor has {polynomial.index_names}")
@@ -56,7 +54,7 @@ def _check_ranks(polynomial: Polynomial, ranks: tuple[int, ...]) -> None:
 def _empty_outputs(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> tuple[Polynomial, list[Any]]:
     polynomial, dtypes = typed_for(call.polynomial, tuple([each.dtype for each in inputs]))
     shapes = [each.shape for each in (*inputs, *indices)]
-    _check_ranks(polynomial, tuple(map(len, shapes)))
+    _check_ranks(polynomial, list(map(len, shapes)))
     forms = enumerate(polynomial.output_shapes(shapes, call.sizes))
     return polynomial, [inputs[0].new_empty(shape, dtype=dtypes[at]) for at, shape in forms]
 
@@ -70,9 +68,11 @@ def fake_outputs(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> l
     return outputs
 
 
-@functools.lru_cache(maxsize=4096)
-def _op_for(runtime: Runtime, polynomial: Polynomial, math_dtype: str) -> _native.Op:
-    return runtime.op(OP, polynomial=polynomial.text, math_dtype=math_dtype)
+def _op_for(polynomial: Polynomial, math_dtype: str) -> _native.Op:
+    key = "op", polynomial, math_dtype
+    op: _native.Op = made_by_runtime.get(key) or get_runtime().op(OP, polynomial=polynomial.text, math_dtype=math_dtype)
+    made_by_runtime[key] = op
+    return op
 
 
 def _raise_fault(polynomial: Polynomial, tensors: dict[str, Any], faults: Sequence[Sequence[int]]) -> None:
@@ -91,21 +91,30 @@ def _raise_fault(polynomial: Polynomial, tensors: dict[str, Any], faults: Sequen
 
 
 def launch(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> list[Any]:
+    """A usual call on a GPU leaves a shortcut for the next in `made_by_runtime`."""
+    key = call.polynomial, call.math_dtype
+    checks = call.check_indices and call.polynomial.orders
+    shortcut = None if checks else made_by_runtime.get(key)
+    if shortcut and isinstance(results := shortcut(inputs, indices, call.sizes), list):
+        return results
+
     polynomial, outputs = _empty_outputs(call, inputs, indices)
-    dense = [
-        each if each.is_contiguous() or each.stride(-1) == 1 else each.contiguous() for each in (*inputs, *indices)
-    ]
+    dense = [each if each.stride(-1) == 1 else each.contiguous() for each in (*inputs, *indices)]
     tensors = dict(zip(polynomial.names, dense + outputs, strict=True))
     is_cpu = inputs[0].is_cpu
-    if polynomial.unordered_sums and not is_cpu and torch.are_deterministic_algorithms_enabled():
+    if polynomial.unordered_sums and not is_cpu and _hooks.is_deterministic():
         for name in polynomial.unordered_sums:
             tensors[f"{name}_order"] = tensors[name].argsort(stable=True).to(tensors[name].dtype)
         polynomial = polynomial.permuted(polynomial.unordered_sums)
-    checks = call.check_indices and polynomial.orders
     if checks:
         tensors["index_faults"] = inputs[0].new_empty((len(polynomial.orders), 2), dtype=torch.int64)
-    op = _op_for(get_runtime(), polynomial, call.math_dtype)
+    op = _op_for(polynomial, call.math_dtype)
     (op.run_on_cpu if is_cpu else op.run)(**tensors)
     if checks:
         _raise_fault(call.polynomial, tensors, tensors["index_faults"].tolist())
+    elif not is_cpu and len(tensors) == len(call.polynomial.names):
+        has_atomics = bool(polynomial.unordered_sums)
+        made_by_runtime[key] = _native.TorchPolynomial(
+            op, _hooks, tensors, len(inputs), polynomial.output_axes, has_atomics
+        )
     return outputs

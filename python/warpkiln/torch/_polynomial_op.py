@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from warpkiln._errors import ArgumentError
 from warpkiln.torch import _hooks
-from warpkiln.torch._ops import library
+from warpkiln.torch._ops import library, made_by_runtime
 from warpkiln.torch._polynomial import OP, Polynomial, polynomial_of
 from warpkiln.torch._polynomial_launch import Call, fake_outputs, launch, typed_for
 
@@ -64,7 +65,7 @@ def _gradients(ctx: Any, needs: Sequence[bool], cotangents: Sequence[Any]) -> li
     saved = ctx.saved_tensors
     inputs = [zeros(at) if each is None else each for at, each in enumerate(saved[:count])]
     inputs += [cotangents[at] if given[at] else zeros(count + at) for at in of]
-    results = _route(Call(ctx.polynomial.derivative(of, by), (), ctx.math_dtype), inputs, saved[count:])
+    results = evaluate(ctx.polynomial.derivative(of, by), inputs, saved[count:], (), ctx.math_dtype)
     for at, result in zip(by, results, strict=True):
         gradients[at] = result if result.ndim == inputs[at].ndim else result.view(inputs[at].shape)
     return gradients
@@ -92,14 +93,31 @@ class SegmentedPolynomial(torch.autograd.Function):  # type: ignore[misc]
         return None, None, *_gradients(ctx, [_is_wanted(node) for node, _ in ctx.next_functions], cotangents)
 
 
-def _route(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> list[Any]:
+def evaluate(
+    polynomial: Polynomial,
+    inputs: Sequence[Any],
+    indices: Sequence[Any],
+    sizes: Sequence[int],
+    math_dtype: str,
+    check_indices: bool = False,
+) -> list[Any]:
+    """An eager call. It skips the dispatcher unless a tensor subclass, a mode or a tracer has a part in it."""
+    has_tangents = forward_ad._current_level >= 0  # Autograd then refuses them, rather than dropping them.
+    shortcut = None if check_indices or has_tangents else made_by_runtime.get((polynomial, math_dtype))
+    results = shortcut and shortcut(inputs, indices, sizes)
+    if isinstance(results, list):
+        return results
+    call = Call(polynomial, sizes, math_dtype, check_indices)
+    if results is NotImplemented:
+        return list(SegmentedPolynomial.apply(call, indices, *inputs))
+
     is_plain = _PLAIN_TYPES.issuperset(map(type, (*inputs, *indices)))
     for each in () if is_plain else (*inputs, *indices):
         if not isinstance(each, torch.Tensor):
             raise ArgumentError(f"{OP} takes PyTorch tensors, not a {type(each).__name__}; Runtime.op takes others")
     if not is_plain or any([check() for check in _hooks.interceptors]) or (inputs and inputs[0].is_meta):
         return list(_op(inputs, indices, call.polynomial.text, *call[1:]))
-    if _hooks.is_grad_enabled() and any([each.requires_grad for each in inputs]):
+    if has_tangents or (_hooks.is_grad_enabled() and any([each.requires_grad for each in inputs])):
         return list(SegmentedPolynomial.apply(call, indices, *inputs))
     return launch(call, inputs, indices)
 
@@ -125,7 +143,7 @@ def segmented_polynomial(
         raise ArgumentError(f"{OP}: the descriptor is a {type(descriptor).__name__}; pass JSON text, from json.dumps")
     if is_dynamo_compiling():
         return list(_op(inputs, indices, descriptor, sizes, math_dtype, check_indices))
-    return _route(Call(polynomial_of(descriptor), sizes, math_dtype, check_indices), inputs, indices)
+    return evaluate(polynomial_of(descriptor), inputs, indices, sizes, math_dtype, check_indices)
 
 
 def _split(inputs: Any, indices: Any, descriptor: str, *options: Any) -> tuple[Call, Any, Any]:

@@ -253,7 +253,6 @@ void NamedOp::run(const nb::kwargs& tensors) const {
   const std::string& name = binder_->op().name();
   const std::size_t needed = call.bound->workspace_bytes();
   nb::object workspace = tensors.contains("workspace") ? nb::object(tensors["workspace"]) : nb::none();
-  if (workspace.is_none() && needed > 0) workspace = call.reader.allocate(needed);
   Memory memory;
   if (!workspace.is_none()) {
     const Tensor tensor = call.reader.read("workspace", workspace, true);
@@ -261,10 +260,14 @@ void NamedOp::run(const nb::kwargs& tensors) const {
     memory = {const_cast<void*>(tensor.data()), size_of(tensor.dtype())};
     for (const std::int64_t size : tensor.shape()) memory.bytes *= static_cast<std::size_t>(size);
   } else if (needed > 0) {
-    reject(
-        "{} needs {} bytes of workspace; pass a tensor as workspace=. It is allocated for you only on the current "
-        "stream of PyTorch or CuPy",
-        name, needed);
+    workspace = call.reader.allocate(needed + kWorkspacePadding);
+    if (workspace.is_none()) {
+      reject(
+          "{} needs {} bytes of workspace; pass a tensor as workspace=. It is allocated for you only on the current "
+          "stream of PyTorch or CuPy",
+          name, needed);
+    }
+    memory = workspace_within(call.reader.read("workspace", workspace, true), needed);
   }
   const WithoutGil released;
   const DeviceScope device(call.reader);

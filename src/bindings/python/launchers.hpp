@@ -50,6 +50,7 @@ class NamedOp {
  public:
   NamedOp(const std::shared_ptr<Engine>& engine, std::string_view name, const Params& attributes);
 
+  const std::shared_ptr<OpBinder>& binder() const { return binder_; }
   std::size_t workspace_bytes(const nb::kwargs& tensors) const;
   void run(const nb::kwargs& tensors) const;
   void run_on_cpu(const nb::kwargs& tensors) const;

@@ -3,12 +3,14 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/make_engine.hpp"
 #include "bindings/python/launchers.hpp"
 #include "bindings/python/torch_op.hpp"
+#include "bindings/python/torch_polynomial.hpp"
 #include "ops/library.hpp"
 #include "runtime/preload.hpp"
 #include "runtime/workload.hpp"
@@ -173,6 +175,13 @@ void bind_torch_support(nb::module_& module) {
                           nb::handle hooks) { new (self) TorchOp(engine.engine, name, hooks); })
       .def("run", &TorchOp::run)
       .def("run_directly", &TorchOp::run_directly);
+  nb::class_<TorchPolynomial>(module, "TorchPolynomial")
+      .def("__init__",
+           [](TorchPolynomial* self, const NamedOp& op, nb::handle hooks, const nb::dict& tensors, std::size_t inputs,
+              std::vector<std::vector<TorchPolynomial::Axis>> axes, bool has_atomics) {
+             new (self) TorchPolynomial(op.binder(), hooks, tensors, inputs, std::move(axes), has_atomics);
+           })
+      .def("__call__", &TorchPolynomial::run, nb::arg().none(), nb::arg().none(), nb::arg().none());
 }
 
 }  // namespace

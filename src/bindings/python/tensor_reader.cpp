@@ -162,6 +162,11 @@ DeviceScope::DeviceScope(const TensorReader& reader) {
   }
 }
 
+Memory workspace_within(const Tensor& padded, std::size_t bytes) {
+  return {std::bit_cast<void*>((std::bit_cast<std::size_t>(padded.data()) + kWorkspacePadding) & ~kWorkspacePadding),
+          bytes};
+}
+
 bool is_contiguous(const Tensor& tensor) {
   if (std::find(tensor.shape().begin(), tensor.shape().end(), 0) != tensor.shape().end()) return true;
   std::int64_t expected = 1;

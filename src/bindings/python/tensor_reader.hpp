@@ -6,7 +6,8 @@
 
 #include "bindings/python/interpreter.hpp"
 #include "cuda/driver.hpp"
-#include "warpkiln/tensor.hpp"
+#include "plan/plan.hpp"
+#include "warpkiln/op.hpp"
 
 namespace warpkiln::python {
 
@@ -53,6 +54,10 @@ class DeviceScope {
  private:
   std::optional<ContextScope> context_;
 };
+
+/// A framework's allocator may align memory less than a workspace needs, so ask it for this much more.
+inline constexpr std::size_t kWorkspacePadding = PlanBuffer::kAlignment - 1;
+Memory workspace_within(const Tensor& padded, std::size_t bytes);
 
 bool is_contiguous(const Tensor& tensor);
 

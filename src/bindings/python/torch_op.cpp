@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <numeric>
 
@@ -14,23 +13,8 @@ using Extents = std::span<const std::int64_t>;
 
 nb::object interned(const std::string& text) { return nb::steal(PyUnicode_InternFromString(text.c_str())); }
 
-bool is_true(nb::handle object) {
-  const int truth = PyObject_IsTrue(object.ptr());
-  if (truth < 0) throw nb::python_error();
-  return truth != 0;
-}
-
 bool same_value(nb::handle left, nb::handle right) {
   return left.is(right) || (left.is_valid() && right.is_valid() && left.type().is(right.type()) && left.equal(right));
-}
-
-nb::object tuple_of(Extents values) {
-  nb::object tuple = nb::steal(PyTuple_New(std::ssize(values)));
-  if (!tuple.is_valid()) throw nb::python_error();
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    PyTuple_SET_ITEM(tuple.ptr(), index, nb::int_(values[index]).release().ptr());
-  }
-  return tuple;
 }
 
 /// Whether the axes that make up the tensor's rows can be walked with one stride.
@@ -80,26 +64,8 @@ struct TorchOp::Call {
   std::optional<DType> activations;
 };
 
-TorchOp::Hooks::Hooks(nb::handle module)
-    : tensor_type(module.attr("tensor_type")),
-      parameter_type(module.attr("parameter_type")),
-      is_grad_enabled(module.attr("is_grad_enabled")),
-      is_autocast_enabled(module.attr("is_autocast_enabled")),
-      autocast_dtype(module.attr("autocast_dtype")),
-      fp32_precision(module.attr("fp32_precision")),
-      empty_strided(module.attr("empty_strided")),
-      current_device(module.attr("current_device")),
-      empty_beside(module.attr("empty_beside")),
-      mark_written(module.attr("mark_written")) {
-  for (const nb::handle check : module.attr("interceptors")) interceptors.push_back(nb::borrow(check));
-  for (const std::string& name : dtype_names()) dtypes.emplace_back(module.attr("dtypes")[name.c_str()]);
-}
-
 TorchOp::TorchOp(std::shared_ptr<Engine> engine, std::string_view name, nb::handle hooks)
-    : engine_(std::move(engine)),
-      signature_(engine_->registry().op(name), {}),
-      torch_(hooks),
-      requires_grad_(interned("requires_grad")) {
+    : engine_(std::move(engine)), signature_(engine_->registry().op(name), {}), torch_(hooks) {
   for (const TensorSpec& spec : signature_.inputs) names_.push_back(interned(spec.name));
   for (const ParamSpec* spec : signature_.attributes) {
     if (spec->name == "precision") precision_ = names_.size();
@@ -148,20 +114,18 @@ TorchOp::Arguments TorchOp::parse(const nb::tuple& args, const nb::dict& kwargs,
 }
 
 TorchOp::Needs TorchOp::needs_of(const Arguments& arguments) const {
-  for (const nb::object& is_intercepting : torch_.interceptors) {
-    if (is_true(is_intercepting())) return Needs::dispatcher;
-  }
+  if (torch_.is_intercepted()) return Needs::dispatcher;
   const bool records_gradients = is_true(torch_.is_grad_enabled());
   Needs needs = Needs::nothing;
   for (std::size_t index = 0; index < names_.size(); ++index) {
     const nb::handle object = arguments[index];
     if (!object.is_valid() || (index >= signature_.inputs.size() && index != out_)) continue;
-    if (!object.type().is(torch_.tensor_type) && !object.type().is(torch_.parameter_type)) {
+    if (!torch_.is_plain(object)) {
       if (nb::isinstance(object, torch_.tensor_type)) return Needs::dispatcher;
       reject("{}: {} is a {}, but must be a PyTorch tensor; Runtime.op takes other kinds", signature_.op->name(),
              text_view(names_[index]), class_of(object));
     }
-    if (records_gradients && is_true(nb::getattr(object, requires_grad_))) needs = Needs::autograd;
+    if (records_gradients && torch_.requires_grad(object)) needs = Needs::autograd;
   }
   return needs == Needs::autograd && out_ && arguments[*out_].is_valid() ? Needs::dispatcher : needs;
 }
@@ -228,16 +192,6 @@ const TorchOp::Variant& TorchOp::variant_for(Call& call) {
                                         std::make_shared<OpBinder>(engine_, signature_.op, params)});
 }
 
-nb::object TorchOp::empty(const Call& call, Extents shape, DType dtype) const {
-  const nb::object& type = torch_.dtypes[static_cast<std::size_t>(dtype)];
-  if (!torch_.empty_strided.is_none() &&
-      (Driver::get().devices.size() == 1 || nb::cast<int>(torch_.current_device()) == call.reader.device())) {
-    const Tensor contiguous(nullptr, dtype, List<std::int64_t>(shape.data(), shape.size()));
-    return torch_.empty_strided(tuple_of(shape), tuple_of(contiguous.strides()), type);
-  }
-  return torch_.empty_beside(call.arguments[0], tuple_of(shape), type);
-}
-
 nb::object TorchOp::add_output(Call& call, const OpSignature& signature, const OpSignature::Output& output) const {
   const std::string& op = signature.op->name();
   const TensorSpec& spec = output.spec;
@@ -258,7 +212,8 @@ nb::object TorchOp::add_output(Call& call, const OpSignature& signature, const O
   }
 
   const bool is_given = out_ && spec.flag.empty() && call.arguments[*out_].is_valid();
-  nb::object object = is_given ? nb::borrow(call.arguments[*out_]) : empty(call, shape, dtype);
+  nb::object object =
+      is_given ? nb::borrow(call.arguments[*out_]) : torch_.empty(call.reader, call.arguments[0], shape, dtype);
   const Tensor tensor = call.reader.read(is_given ? std::string_view("out") : spec.name, object, true);
   if (is_given) {
     if (tensor.dtype() != dtype || !std::ranges::equal(tensor.shape(), shape)) {
@@ -287,24 +242,7 @@ nb::object TorchOp::launch(Call& call, bool unwraps) {
     result = unwraps && out_ && outputs.size() == 1 ? nb::object(outputs[0]) : std::move(outputs);
   }
 
-  std::shared_ptr<const BoundOp> bound;
-  {
-    const WithoutGil released;
-    const DeviceScope device(call.reader);
-    bound = variant.binder->bind(call.tensors, call.reader.stream());
-    if (bound->workspace_bytes() == 0) bound->run(call.reader.stream(), {});
-  }
-  if (const std::size_t bytes = bound->workspace_bytes(); bytes > 0) {
-    // PyTorch hands a freed block only to later work on the same stream. A plugged-in allocator may align it less.
-    constexpr std::int64_t kAlignment = PlanBuffer::kAlignment;
-    const std::int64_t padded = static_cast<std::int64_t>(bytes) + kAlignment - 1;
-    const nb::object workspace = empty(call, {&padded, 1}, u8);
-    const auto address = std::bit_cast<std::int64_t>(call.reader.read("workspace", workspace, true).data());
-    const Memory memory{std::bit_cast<void*>((address + kAlignment - 1) / kAlignment * kAlignment), bytes};
-    const WithoutGil released;
-    const DeviceScope device(call.reader);
-    bound->run(call.reader.stream(), memory);
-  }
+  torch_.launch(*variant.binder, call.tensors, call.reader, call.arguments[0]);
   return result;
 }
 

@@ -7,13 +7,11 @@
 #include <vector>
 
 #include "bindings/python/op_signature.hpp"
-#include "bindings/python/tensor_reader.hpp"
-#include "runtime/op_binder.hpp"
+#include "bindings/python/torch_hooks.hpp"
 
 namespace warpkiln::python {
 
 /// Runs one op on PyTorch tensors: allocates its outputs and workspace, and launches on the current stream.
-/// PyTorch is reached only through `hooks`, the module `warpkiln.torch._hooks`, so nothing links against it.
 class TorchOp {
  public:
   TorchOp(std::shared_ptr<Engine> engine, std::string_view name, nb::handle hooks);
@@ -29,14 +27,6 @@ class TorchOp {
   /// In the order of `names_`; null where not given.
   using Arguments = std::array<nb::handle, kMostArguments>;
 
-  struct Hooks {
-    explicit Hooks(nb::handle module);
-
-    nb::object tensor_type, parameter_type, is_grad_enabled, is_autocast_enabled, autocast_dtype, fp32_precision;
-    nb::object empty_strided, current_device, empty_beside, mark_written;
-    std::vector<nb::object> interceptors;  // Each returns true while something wants to see every op.
-    std::vector<nb::object> dtypes;        // In the order of DType.
-  };
   /// The op under one set of attributes.
   struct Variant {
     std::vector<nb::object> attributes;
@@ -52,16 +42,14 @@ class TorchOp {
   /// Checks ranks, and copies what cannot be read in place.
   static void fit_inputs(Call& call, const OpSignature& signature);
   const Variant& variant_for(Call& call);
-  nb::object empty(const Call& call, std::span<const std::int64_t> shape, DType dtype) const;
   nb::object add_output(Call& call, const OpSignature& signature, const OpSignature::Output& output) const;
   nb::object launch(Call& call, bool unwraps);
 
   std::shared_ptr<Engine> engine_;
   OpSignature signature_;
-  Hooks torch_;
+  TorchHooks torch_;
   /// The inputs, the attributes, each optional output, then `out` if the op has one required output.
   std::vector<nb::object> names_;
-  nb::object requires_grad_;
   std::optional<std::size_t> precision_;
   std::optional<std::size_t> out_;
   std::deque<Variant> variants_;  // Guarded by the GIL.

@@ -33,6 +33,12 @@ class Driver:
         for launch in launches:
             launch.parameters = [bytes.fromhex(word) for word in launch.parameters.split()]
             launch.integers = [int.from_bytes(parameter, "little") for parameter in launch.parameters]
+            # Those of structs too.
+            launch.words = {
+                int.from_bytes(each[at : at + 8], "little")
+                for each in launch.parameters
+                for at in range(0, len(each), 8)
+            }
         return launches
 
 

@@ -18,6 +18,8 @@ from comparing import as_list  # noqa: E402
 from problems import Problems  # noqa: E402
 from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
 
+from warpkiln.torch import _polynomial_launch  # noqa: E402
+
 # The portable kernel takes its tensors as plain addresses.
 PORTABLE = {"backend": "portable"}
 # Made at import, since a type's way of being read is looked up once.
@@ -218,3 +220,59 @@ def test_one_compiled_graph_serves_every_length(driver, scale):
         y.sum().backward()
         assert x.grad.shape == x.shape and driver.launches()
     assert backend.frame_count == 1
+
+
+@pytest.fixture
+def convolve(monkeypatch, driver):
+    """Returns the result, its launches, and whether Python made them, as it does for the first call of each form."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    in_python = []
+    real = _polynomial_launch._op_for
+    monkeypatch.setattr(_polynomial_launch, "_op_for", lambda *args: in_python.append(args) or real(*args))
+
+    def run(nodes=5, edges=7, dtype=torch.float32, **changes):
+        shapes = {"a": (nodes, 8), "b": (edges, 3), "weight": (edges, 8)}
+        tensors = {name: torch.zeros(shape, dtype=dtype) for name, shape in shapes.items()}
+        tensors |= {name: torch.zeros(edges, dtype=torch.int64) for name in ("senders", "receivers")} | changes
+        in_python.clear()
+        out = ops.tensor_product(**tensors, a_irreps="8x0e", b_irreps="1o", out_irreps="1o")
+        launches = driver.launches()
+        assert {out.data_ptr(), tensors["weight"].data_ptr()} <= {word for each in launches for word in each.words}
+        return out, launches, bool(in_python)
+
+    return run
+
+
+def test_a_repeated_polynomial_takes_a_shortcut_to_the_same_kernels(driver, gpu, convolve):
+    _, first, in_python = convolve()
+    assert in_python
+    gpu.stream = driver.new_stream()
+    out, second, in_python = convolve(nodes=6, edges=9, receiver_count=11)
+    assert (out.shape, out.dtype, in_python) == ((11, 24), torch.float32, False)
+    assert [(each.kernel, each.stream) for each in second] == [(each.kernel, gpu.stream) for each in first]
+    out, _, in_python = convolve(a=torch.zeros(5, 8, requires_grad=True))
+    assert out.requires_grad and not in_python
+
+
+def test_the_shortcut_leaves_what_is_unusual_to_python(convolve):
+    convolve()
+    assert convolve(a=torch.zeros(8, 5).T)[2] and not convolve()[2]
+    with pytest.raises(warpkiln.ArgumentError, match=r"b .*3.*4"):
+        convolve(b=torch.zeros(7, 4))
+    with pytest.raises(warpkiln.ArgumentError, match="senders has 2 axes"):
+        convolve(senders=torch.zeros(7, 1, dtype=torch.int64))
+    out, _, in_python = convolve(dtype=torch.float64)
+    assert out.dtype == torch.float64 and in_python
+
+
+def test_determinism_leaves_no_atomics(convolve):
+    convolve()
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert convolve()[2]
+        ops.set_runtime(warpkiln.Runtime(reproducible=True))
+        convolve()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    with pytest.raises(warpkiln.Error, match="atomic"):
+        convolve()

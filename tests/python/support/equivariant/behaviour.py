@@ -3,6 +3,7 @@
 import pytest
 import torch
 from comparing import error
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import warpkiln
@@ -89,6 +90,13 @@ def test_only_the_gradients_that_are_wanted_are_computed(device, monkeypatch):
     grad_b.square().sum().backward()
     assert launched[1:3] == [["grad_out", "grad_b"], ["grad_out", "grad_b", "grad_weight"]]
     assert launched[3][:2] == ["grad_out", "grad_grad_b"] and len(launched[3]) == 3
+
+
+def test_forward_mode_is_refused(device):
+    a, *others = small_graph_inputs(device, *make_graph(9, 50), 9)
+    convolution(SMALL, "sorted")(a, *others)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        convolution(SMALL, "sorted")(forward_ad.make_dual(a, a), *others)
 
 
 def test_it_compiles_whole_for_any_size(device):
