@@ -1,6 +1,6 @@
 """Specialises, compiles, caches and launches CUDA kernels at run time. `warpkiln.torch` has the PyTorch ops."""
 
-from warpkiln import _native
+from warpkiln import _frameworks, _native  # noqa: F401  # The first launch would otherwise wait for `_frameworks`.
 from warpkiln._errors import ArgumentError, CompileError, Error
 from warpkiln._native import Kernel, Op, Specialisation, Template
 from warpkiln._runtime import Runtime

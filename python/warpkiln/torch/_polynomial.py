@@ -16,6 +16,7 @@ Document = dict[str, Any]
 Size = int | str  # A batch axis by its number, or the rows that an index picks from by its name.
 # An output's axis is a tensor and its axis, or one of these with a place among the free sizes, or with the size itself.
 _GIVEN, _FIXED = -2, -1
+_FACTOR = re.compile(r"(\w+)\[")
 Result = TypeVar("Result")
 
 
@@ -47,7 +48,7 @@ class Polynomial:
         self.inputs = [Operand.read(each, axes) for each in document["inputs"]]
         self.outputs = [Operand.read(each, axes) for each in document["outputs"]]
         # For each product, its output and then its factors.
-        self.products = [re.findall(r"(\w+)\[", each["formula"]) for each in document["products"]]
+        self.products = [_FACTOR.findall(each["formula"]) for each in document["products"]]
 
         indices = document.get("indices", [])
         self.orders: dict[str, str] = {each["name"]: each.get("order", "any") for each in indices}

@@ -225,7 +225,7 @@ def test_one_compiled_graph_serves_every_length(driver, scale):
 @pytest.fixture
 def convolve(monkeypatch, driver):
     """Returns the result, its launches, and whether Python made them, as it does for the first call of each form."""
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda _: False))
     in_python = []
     real = _polynomial_launch._op_for
     monkeypatch.setattr(_polynomial_launch, "_op_for", lambda *args: in_python.append(args) or real(*args))

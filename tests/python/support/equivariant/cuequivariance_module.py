@@ -15,7 +15,8 @@ def cue():
 
 @pytest.fixture
 def naive(monkeypatch):
-    monkeypatch.setattr("opt_einsum_fx.optimize_einsums_full", lambda graph, _: graph)  # It takes seconds.
+    # It takes seconds.
+    monkeypatch.setattr(pytest.importorskip("opt_einsum_fx"), "optimize_einsums_full", lambda graph, _: graph)
     module = pytest.importorskip("cuequivariance_torch").SegmentedPolynomial
     return lambda polynomial: module(polynomial, method="naive")
 
