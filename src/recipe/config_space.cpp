@@ -161,7 +161,7 @@ Params ConfigSpace::default_config(std::span<const std::int64_t> sizes) const {
   });
   if (nearest.empty()) {
     Params tried = config_of(wanted);
-    tried.insert(statics_.begin(), statics_.end());
+    tried.merge(tuning_statics());
     reject("{} has no valid config on {}. With {}, {}; change the parameters", manifest.name, target_.name(),
            format_params(tried), *problem);
   }

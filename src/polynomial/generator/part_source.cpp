@@ -17,7 +17,7 @@ std::string_view type_of(const Operand& operand) {
 
 std::vector<std::vector<Monomial>> sums_of(const Part& part) {
   std::vector<std::vector<Monomial>> sums;
-  for (const Bundle& bundle : part.bundles) sums.insert(sums.end(), bundle.sums.begin(), bundle.sums.end());
+  for (const Burst& burst : part.bursts) sums.insert(sums.end(), burst.sums.begin(), burst.sums.end());
   return sums;
 }
 
@@ -26,10 +26,10 @@ class PartWriter {
  public:
   PartWriter(const Pass& pass, const std::vector<Leaf>& leaves, const Part& part, std::int64_t registers)
       : pass_(pass), leaves_(leaves), part_(part), statements_(leaves, sums_of(part), 'n') {
-    for (const Bundle& bundle : part.bundles) {
-      first_results_.push_back(bundle_of_.size());
-      bundle_of_.resize(bundle_of_.size() + bundle.sums.size(), first_results_.size() - 1);
-      if (lasts(output_of(bundle))) registers -= std::ssize(bundle.sums);
+    for (const Burst& burst : part.bursts) {
+      first_results_.push_back(burst_of_.size());
+      burst_of_.resize(burst_of_.size() + burst.sums.size(), first_results_.size() - 1);
+      if (lasts(output_of(burst))) registers -= std::ssize(burst.sums);
     }
     for (const bool lasting : {true, false}) {
       for (const Node leaf : statements_.used_leaves()) {
@@ -47,19 +47,19 @@ class PartWriter {
       opening += fmt::format("x{} = {};\n", leaf, statements_.load_of(leaf));
     }
     std::string spoiling;
-    for (std::size_t result = 0; result < bundle_of_.size(); ++result) {
-      if (!lasts(output_of(part_.bundles[bundle_of_[result]]))) continue;
+    for (std::size_t result = 0; result < burst_of_.size(); ++result) {
+      if (!lasts(output_of(part_.bursts[burst_of_[result]]))) continue;
       members += fmt::format("MATH y{};\n", result);
       opening += fmt::format("y{} = 0;\n", result);
       spoiling += fmt::format("y{} = not_a_number();\n", result);
     }
     std::string closing;
     std::string blanking;
-    for (std::size_t index = 0; index < part_.bundles.size(); ++index) {
-      const Bundle& bundle = part_.bundles[index];
-      if (lasts(output_of(bundle))) {
+    for (std::size_t index = 0; index < part_.bursts.size(); ++index) {
+      const Burst& burst = part_.bursts[index];
+      if (lasts(output_of(burst))) {
         closing += store(index, false);
-      } else if (pass_.outlets[bundle.output].write == Pass::Write::store) {
+      } else if (pass_.outlets[burst.output].write == Pass::Write::store) {
         blanking += store(index, true);
       }
     }
@@ -68,7 +68,7 @@ class PartWriter {
   }
 
  private:
-  const Operand& output_of(const Bundle& bundle) const { return pass_.polynomial.outputs[bundle.output]; }
+  const Operand& output_of(const Burst& burst) const { return pass_.polynomial.outputs[burst.output]; }
 
   bool lasts(const Operand& operand) const {
     const auto& [kind, index] = operand.batch[0];
@@ -145,29 +145,29 @@ class PartWriter {
     // A write in shared memory is a fence to the scheduler, so loads that came after one would wait in turn.
     for (const Node leaf : read_first_) statements_.need(leaf);
 
-    std::vector<std::size_t> unfinished(part_.bundles.size());
-    for (std::size_t result = 0; result < bundle_of_.size(); ++result) {
-      unfinished[bundle_of_[result]] += is_zero(result) ? 0 : 1;
+    std::vector<std::size_t> unfinished(part_.bursts.size());
+    for (std::size_t result = 0; result < burst_of_.size(); ++result) {
+      unfinished[burst_of_[result]] += is_zero(result) ? 0 : 1;
     }
     std::string zeros;
     for (std::size_t index = 0; index < unfinished.size(); ++index) {
-      if (unfinished[index] == 0 && !lasts(output_of(part_.bundles[index]))) zeros += store(index, false);
+      if (unfinished[index] == 0 && !lasts(output_of(part_.bursts[index]))) zeros += store(index, false);
     }
     return text + statements_.finish([&](std::size_t result, const Addend& addend, bool first, bool last) {
-      const std::size_t bundle = bundle_of_[result];
-      const bool is_local = !lasts(output_of(part_.bundles[bundle]));
+      const std::size_t burst = burst_of_[result];
+      const bool is_local = !lasts(output_of(part_.bursts[burst]));
       const std::string statement = statements_.add(fmt::format("y{}", result), addend, first && is_local);
-      return is_local && last && --unfinished[bundle] == 0 ? statement + store(bundle, false) : statement;
+      return is_local && last && --unfinished[burst] == 0 ? statement + store(burst, false) : statement;
     }) + zeros;
   }
 
   bool is_zero(std::size_t result) const { return statements_.circuit().results[result].addends.empty(); }
 
   std::string store(std::size_t index, bool blank) const {
-    const Bundle& bundle = part_.bundles[index];
-    const auto& [write, by_piece, by_task] = pass_.outlets[bundle.output];
+    const Burst& burst = part_.bursts[index];
+    const auto& [write, by_piece, by_task] = pass_.outlets[burst.output];
     Strings values;
-    for (std::size_t result = first_results_[index]; values.size() < bundle.sums.size(); ++result) {
+    for (std::size_t result = first_results_[index]; values.size() < burst.sums.size(); ++result) {
       const double scale = statements_.circuit().results[result].scale;
       const std::string factor = scale == 1 ? "" : literal(scale) + " * ";
       values.push_back(blank || is_zero(result) ? "0" : fmt::format("{}y{}", factor, result));
@@ -175,21 +175,21 @@ class PartWriter {
     if (write != Pass::Write::store && std::ranges::count(values, "0") == std::ssize(values)) return {};
 
     constexpr std::array kWrites{"store", "add", "atomic"};
-    const std::array functions{fmt::format("write_segment<kExtent, {}>", bundle.stride),
+    const std::array functions{fmt::format("write_segment<kExtent, {}>", burst.stride),
                                std::string("write_interleaved<kExtent>"), std::string("write_reduced<kExtent>")};
-    const std::string row = by_piece ? "team.piece" : row_of(output_of(bundle));
+    const std::string row = by_piece ? "team.piece" : row_of(output_of(burst));
     return fmt::format("team.{}(Output<{}, Write::{}>(call.operands[{}], {}, {}), {{{}}});\n",
-                       functions.at(static_cast<std::size_t>(bundle.shape)), type_of(output_of(bundle)),
-                       kWrites.at(static_cast<std::size_t>(write)), pass_.polynomial.inputs.size() + bundle.output,
-                       by_task ? row + " * i64{TASKS} + team.task" : row, bundle.offset, join(values, ", "));
+                       functions.at(static_cast<std::size_t>(burst.shape)), type_of(output_of(burst)),
+                       kWrites.at(static_cast<std::size_t>(write)), pass_.polynomial.inputs.size() + burst.output,
+                       by_task ? row + " * i64{TASKS} + team.task" : row, burst.offset, join(values, ", "));
   }
 
   const Pass& pass_;
   const std::vector<Leaf>& leaves_;
   const Part& part_;
   Statements statements_;
-  std::vector<std::size_t> first_results_;  // Of each bundle.
-  std::vector<std::size_t> bundle_of_;      // Each result.
+  std::vector<std::size_t> first_results_;  // Of each burst.
+  std::vector<std::size_t> burst_of_;       // Each result.
   std::vector<Node> held_;
   std::vector<Node> read_first_;
 };

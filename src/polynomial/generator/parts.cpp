@@ -9,37 +9,37 @@ namespace {
 // Loading a value in a second part is as bad as this many more registers in a part.
 constexpr std::int64_t kCostOfLoadingTwice = 3;
 
-using Bundles = std::map<std::int64_t, std::vector<Bundle>>;  // By extent.
+using Bursts = std::map<std::int64_t, std::vector<Burst>>;  // By extent.
 
 /// Every element of every output that is not reduced, with its terms.
-Bundles whole_bundles(const Polynomial& polynomial, const Lanes& lanes, const Terms& terms) {
+Bursts whole_bursts(const Polynomial& polynomial, const Lanes& lanes, const Terms& terms) {
   std::map<std::pair<std::size_t, std::int64_t>, std::vector<Monomial>> sums;
   for (const Term& term : terms.all) sums[{term.output, term.offset}].push_back(term.monomial);
-  Bundles bundles;
+  Bursts bursts;
   for (std::size_t output = 0; output < polynomial.outputs.size(); ++output) {
     if (lanes.reduced[output]) continue;
     const std::vector<Segment> segments = polynomial.outputs[output].segments();
     auto segment = segments.begin();
     for (const auto& [count, size, interleaved] : polynomial.outputs[output].blocks) {
-      const bool together = interleaved && size > 1 && count > 1 && count <= Bundle::kMostInterleaved;
+      const bool together = interleaved && size > 1 && count > 1 && count <= Burst::kMostInterleaved;
       for (std::int64_t each = 0; each < count; ++each, ++segment) {
         if (each == 0 || !together) {
-          bundles[size].push_back({output,
-                                   together ? Bundle::Shape::interleaved : Bundle::Shape::segment,
-                                   segment->offset,
-                                   segment->stride,
-                                   {}});
+          bursts[size].push_back({output,
+                                  together ? Burst::Shape::interleaved : Burst::Shape::segment,
+                                  segment->offset,
+                                  segment->stride,
+                                  {}});
         }
-        bundles[size].back().sums.push_back(std::move(sums[{output, segment->offset}]));
+        bursts[size].back().sums.push_back(std::move(sums[{output, segment->offset}]));
       }
     }
   }
-  return bundles;
+  return bursts;
 }
 
-std::set<Node> leaves_of(const Bundle& bundle) {
+std::set<Node> leaves_of(const Burst& burst) {
   std::set<Node> leaves;
-  for (const auto& sum : bundle.sums) {
+  for (const auto& sum : burst.sums) {
     for (const Monomial& monomial : sum) leaves.insert(monomial.factors.begin(), monomial.factors.end());
   }
   return leaves;
@@ -81,38 +81,38 @@ class Dealer {
 };
 
 /// Every part has all of each reduced output, since partial sums that it leaves out must be zero.
-void add_reduced_bundles(Part& part, const Polynomial& polynomial, const Lanes& lanes) {
+void add_reduced_bursts(Part& part, const Polynomial& polynomial, const Lanes& lanes) {
   for (std::size_t output = 0; output < polynomial.outputs.size(); ++output) {
     const std::int64_t width = lanes.reduced[output] ? polynomial.outputs[output].width() : 0;
     for (std::int64_t offset = 0; offset < width; offset += lanes.team_size) {
-      Bundle& bundle = part.bundles.emplace_back(Bundle{output, Bundle::Shape::reduced, offset, 0, {}});
-      bundle.sums.resize(static_cast<std::size_t>(std::min(lanes.team_size, width - offset)));
+      Burst& burst = part.bursts.emplace_back(Burst{output, Burst::Shape::reduced, offset, 0, {}});
+      burst.sums.resize(static_cast<std::size_t>(std::min(lanes.team_size, width - offset)));
     }
   }
 }
 
 void add_reduced_term(Part& part, const Term& term) {
-  const auto bundle = std::ranges::find_if(part.bundles, [&](const Bundle& each) {
+  const auto burst = std::ranges::find_if(part.bursts, [&](const Burst& each) {
     return each.output == term.output && term.offset < each.offset + std::ssize(each.sums);
   });
-  bundle->sums[static_cast<std::size_t>(term.offset - bundle->offset)].push_back(term.monomial);
+  burst->sums[static_cast<std::size_t>(term.offset - burst->offset)].push_back(term.monomial);
 }
 
 }  // namespace
 
 std::vector<Part> split_into_parts(const Polynomial& polynomial, const Lanes& lanes, const Terms& terms,
                                    std::size_t split) {
-  Bundles bundles = whole_bundles(polynomial, lanes, terms);
+  Bursts bursts = whole_bursts(polynomial, lanes, terms);
   std::vector<Part> all;
   for (const auto& [extent, values] : lanes.values) {
     std::vector<Part> parts(split, Part{extent, {}});
-    for (Part& part : parts) add_reduced_bundles(part, polynomial, lanes);
-    std::multimap<std::size_t, Bundle*, std::greater<>> by_size;
-    for (Bundle& bundle : bundles[extent]) by_size.emplace(leaves_of(bundle).size() + bundle.sums.size(), &bundle);
+    for (Part& part : parts) add_reduced_bursts(part, polynomial, lanes);
+    std::multimap<std::size_t, Burst*, std::greater<>> by_size;
+    for (Burst& burst : bursts[extent]) by_size.emplace(leaves_of(burst).size() + burst.sums.size(), &burst);
     Dealer dealer(terms.leaves, split);
-    for (const auto& [size, bundle] : by_size) {
-      const std::size_t part = dealer.deal(leaves_of(*bundle), bundle->sums.size());
-      parts[part].bundles.push_back(std::move(*bundle));
+    for (const auto& [size, burst] : by_size) {
+      const std::size_t part = dealer.deal(leaves_of(*burst), burst->sums.size());
+      parts[part].bursts.push_back(std::move(*burst));
     }
     for (const Term& term : terms.all) {
       if (term.extent != extent || !lanes.reduced[term.output]) continue;

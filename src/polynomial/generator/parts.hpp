@@ -5,7 +5,7 @@
 namespace warpkiln::detail::polynomial {
 
 /// Elements of an output that a team writes together.
-struct Bundle {
+struct Burst {
   enum class Shape {
     segment,      // One element a lane.
     interleaved,  // Several segments, turned in shared memory so that the writes coalesce.
@@ -23,7 +23,7 @@ struct Bundle {
 /// What one team computes of each row. Each element of an output that is not reduced belongs to one part.
 struct Part {
   std::int64_t extent;
-  std::vector<Bundle> bundles;
+  std::vector<Burst> bursts;
 };
 
 /// `split` parts for each extent, some perhaps empty, that need about equally many registers and load little twice.

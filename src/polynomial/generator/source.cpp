@@ -41,8 +41,8 @@ std::string generate_header(const Params& constants) {
     text += fmt::format("struct Part{} {{\n{}}};\n", tasks, write_part(pass, terms.leaves, part, registers));
     const std::int64_t first = std::exchange(tasks, tasks + lanes.teams(part.extent));
     dispatch += fmt::format("if (team.task < {0}) return sweep<Part{1}>(call, team, team.task - {1});\n", tasks, first);
-    for (const Bundle& bundle : part.bundles) {
-      if (bundle.shape == Bundle::Shape::interleaved) staged = std::max(staged, bundle.sums.size());
+    for (const Burst& burst : part.bursts) {
+      if (burst.shape == Burst::Shape::interleaved) staged = std::max(staged, burst.sums.size());
     }
   }
   return text + fmt::format(
