@@ -31,12 +31,13 @@ class PartWriter {
       burst_of_.resize(burst_of_.size() + burst.sums.size(), first_results_.size() - 1);
       if (lasts(output_of(burst))) registers -= std::ssize(burst.sums);
     }
-    for (const bool lasting : {true, false}) {
-      for (const Node leaf : statements_.used_leaves()) {
-        if (!leaves[leaf].summed.empty() || lasts(pass.polynomial.inputs[leaves[leaf].operand]) != lasting) continue;
-        if (registers-- > 0) (lasting ? held_ : read_first_).push_back(leaf);
-      }
+    // A part that cannot hold all of its inputs needs room for the rest as they pass through.
+    if (std::ssize(statements_.used_leaves()) > registers) registers /= 3;
+    for (const Node leaf : statements_.used_leaves()) {
+      if (!leaves[leaf].summed.empty() || registers-- <= 0) continue;
+      (lasts(pass.polynomial.inputs[leaves[leaf].operand]) ? held_ : read_first_).push_back(leaf);
     }
+    std::ranges::sort(read_first_);
   }
 
   std::string write() {

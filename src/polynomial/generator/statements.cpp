@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <set>
 #include <utility>
 
@@ -20,12 +19,19 @@ std::vector<std::size_t> operands_of(const std::vector<Leaf>& leaves) {
   return operands;
 }
 
-/// The sums under an addend, but for those that only scale a leaf, which many unrelated addends share.
-void collect_sums(const Circuit& circuit, const Addend& addend, std::set<Node>& sums) {
-  if (!circuit.is_sum(addend.right) || sums.contains(addend.right)) return;
-  const std::vector<Addend>& below = circuit.sum(addend.right);
-  if (below.size() > 1 || below[0].left != Addend::kOne) sums.insert(addend.right);
-  for (const Addend& each : below) collect_sums(circuit, each, sums);
+/// The leaves and sums under an addend that are not `known`, but for sums that only scale a leaf.
+void collect_needs(const Circuit& circuit, const Addend& addend, const std::vector<bool>& known,
+                   std::set<Node>& needs) {
+  for (const Node node : {addend.left, addend.right}) {
+    if (node == Addend::kOne || known[node] || needs.contains(node)) continue;
+    if (!circuit.is_sum(node)) {
+      needs.insert(node);
+      continue;
+    }
+    const std::vector<Addend>& below = circuit.sum(node);
+    if (below.size() > 1 || below[0].left != Addend::kOne) needs.insert(node);
+    for (const Addend& each : below) collect_needs(circuit, each, known, needs);
+  }
 }
 
 }  // namespace
@@ -38,11 +44,14 @@ Statements::Statements(const std::vector<Leaf>& leaves, const std::vector<std::v
       circuit_(Circuit::factor(polynomials, operands_of(leaves))),
       prefix_(prefix),
       known_(leaves.size() + circuit_.sums.size()) {
-  std::set<Node> used;
+  std::map<Node, int> uses;
   for (const auto& monomials : polynomials) {
-    for (const Monomial& monomial : monomials) used.insert(monomial.factors.begin(), monomial.factors.end());
+    for (const Monomial& monomial : monomials) {
+      for (const Node factor : monomial.factors) ++uses[factor];
+    }
   }
-  used_leaves_.assign(used.begin(), used.end());
+  for (const auto& each : uses) used_leaves_.push_back(each.first);
+  std::ranges::stable_sort(used_leaves_, std::greater(), [&](Node leaf) { return uses[leaf]; });
 }
 
 std::string Statements::name_of(Node node) const {
@@ -76,13 +85,13 @@ void Statements::need(Node node) {
       need(addend.right);
       text_ += add(name_of(node), addend, &addend == circuit_.sum(node).data());
     }
-    fresh_sums_.push_back(node);
   } else if (leaves_[node].summed.empty()) {
     text_ += fmt::format("const MATH {} = {};\n", name_of(node), load_of(node));
   } else {
     write_loop(node);
   }
   known_[node] = true;
+  fresh_.push_back(node);
 }
 
 // Sums that share elements share a loop, which reads those once. The most widely shared come first.
@@ -126,33 +135,38 @@ void Statements::write_loop(Node sum) {
   }) + "}\n";
 }
 
+// Next comes the addend that has most of what it needs made already, which lets those values die soonest.
 std::string Statements::finish(const Sink& sink) {
   struct Job {
     std::size_t result;
     const Addend* addend;
-    bool done = false;
+    double needs;
+    double made = 0;
   };
   std::vector<Job> jobs;
   std::multimap<Node, std::size_t> users;
+  std::set<std::pair<double, std::size_t>> waiting;
   for (std::size_t result = 0; result < circuit_.results.size(); ++result) {
     for (const Addend& addend : circuit_.results[result].addends) {
-      std::set<Node> sums;
-      collect_sums(circuit_, addend, sums);
-      for (const Node sum : sums) users.emplace(sum, jobs.size());
-      jobs.push_back({result, &addend});
+      std::set<Node> needs;
+      collect_needs(circuit_, addend, known_, needs);
+      for (const Node node : needs) users.emplace(node, jobs.size());
+      waiting.emplace(0, jobs.size());
+      jobs.push_back({result, &addend, static_cast<double>(needs.size())});
     }
   }
   std::vector<std::size_t> written(circuit_.results.size());
-  for (std::size_t next = 0; next < jobs.size(); ++next) {
-    for (std::deque<std::size_t> ready{next}; !ready.empty(); ready.pop_front()) {
-      auto& [result, addend, done] = jobs[ready.front()];
-      if (std::exchange(done, true)) continue;
-      need(addend->left);
-      need(addend->right);
-      const std::size_t count = ++written[result];
-      text_ += sink(result, *addend, count == 1, count == circuit_.results[result].addends.size());
-      for (const Node sum : std::exchange(fresh_sums_, {})) {
-        for (auto [user, end] = users.equal_range(sum); user != end; ++user) ready.push_back(user->second);
+  while (!waiting.empty()) {
+    const Job& next = jobs[waiting.extract(waiting.begin()).value().second];
+    need(next.addend->left);
+    need(next.addend->right);
+    const std::size_t count = ++written[next.result];
+    text_ += sink(next.result, *next.addend, count == 1, count == circuit_.results[next.result].addends.size());
+    for (const Node node : std::exchange(fresh_, {})) {
+      for (auto [user, end] = users.equal_range(node); user != end; ++user) {
+        Job& job = jobs[user->second];
+        if (waiting.erase({-job.made / job.needs, user->second}) > 0)
+          waiting.emplace(-++job.made / job.needs, user->second);
       }
     }
   }

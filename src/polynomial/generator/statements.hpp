@@ -16,7 +16,7 @@ class Statements {
   Statements(const std::vector<Leaf>& leaves, const std::vector<std::vector<Monomial>>& polynomials, char prefix);
 
   const Circuit& circuit() const { return circuit_; }
-  /// Those that the circuit reads.
+  /// Those that the circuit reads, the most used first.
   const std::vector<Node>& used_leaves() const { return used_leaves_; }
   std::string load_of(Node leaf) const;
   /// `target += addend`, or with `declares` its declaration.
@@ -39,7 +39,7 @@ class Statements {
   char prefix_;
   std::vector<Node> used_leaves_;
   std::vector<bool> known_;
-  std::vector<Node> fresh_sums_;
+  std::vector<Node> fresh_;
   std::string text_;
 };
 
