@@ -9,7 +9,7 @@ namespace {
 
 using polynomial::Operand;
 
-constexpr const char* kEnds = "group_ends";
+constexpr const char* kEnds = "group.ends";
 
 }  // namespace
 
@@ -28,7 +28,7 @@ void GroupedProducts::launch(PlanBuilder& builder, const Term& term, bool adds) 
   const std::string rows = call_->batch_sizes.front();
   const std::string groups = row_count(matrices);
   const std::string elements = std::to_string(matrices.width());
-  const std::string buffer = fmt::format("grouped_{}", &term - terms_.data());
+  const std::string buffer = fmt::format("grouped.{}", &term - terms_.data());
 
   Params by_group{{"MATH", call_->math}, {"INDEX_T", call_->index_dtype}, {"GROUPED", is_grouped(matrices)}};
   PlanBuilder::Bindings bindings{{"rows", rows},

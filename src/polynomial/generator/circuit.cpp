@@ -83,7 +83,7 @@ class CircuitBuilder {
       if (needs_node) right = node_of({{magnitude, Addend::kOne, right}});
       coefficient = std::copysign(needs_node ? 1 : magnitude, coefficient / scale);
     }
-    std::ranges::stable_partition(addends, is_free);  // A sum can start from one of these at no cost.
+    std::stable_partition(addends.begin(), addends.end(), is_free);  // A sum starts from one of these at no cost.
     return {scale, std::move(addends)};
   }
 
