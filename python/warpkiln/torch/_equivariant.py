@@ -9,7 +9,8 @@ from torch.compiler import is_dynamo_compiling
 
 from warpkiln import _native
 from warpkiln._errors import ArgumentError
-from warpkiln.torch._polynomial import constant, polynomial_of
+from warpkiln.torch import _hooks
+from warpkiln.torch._polynomial import constant, polynomial_of, untraced
 from warpkiln.torch._polynomial_op import segmented_polynomial
 
 _TENSORS = {
@@ -18,6 +19,10 @@ _TENSORS = {
     "indexed_linear": ("x", "weight", "counts"),
     "segmented_transpose": ("x",),
 }
+
+
+# torch.compile guards on the setting itself.
+_framework_precision = untraced(_hooks.fp32_precision)
 
 
 def _product_defaults(ranks: dict[str, int]) -> dict[str, Any]:
@@ -120,6 +125,12 @@ def indexed_linear(x: Tensor, weight: Tensor, counts: Tensor | None = None, **at
     names = ("out_channels", "in_channels")[:: 1 if attributes.get("weight_layout") == "out_in" else -1]
     attributes |= {names[0]: weight.shape[-2], names[1]: weight.shape[-1]}
     attributes["weights"] = "shared" if weight.ndim == 2 else "per_row" if counts is None else "grouped"
+    precision = attributes.pop("precision", "default")
+    if precision not in ("default", "ieee", "tf32", "tf32x3"):
+        raise ArgumentError(f"indexed_linear: precision is {precision!r}, but must be default, ieee, tf32 or tf32x3")
+    if x.dtype == weight.dtype == torch.float32:
+        precision = _framework_precision() if precision == "default" else precision
+        attributes.setdefault("math_dtype", "f32" if precision == "ieee" else precision)
     return _run("indexed_linear", (x, weight.flatten(-2), counts), attributes)
 
 

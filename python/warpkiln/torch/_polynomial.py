@@ -123,13 +123,16 @@ def polynomial_of(text: str, is_checked: bool = False) -> Polynomial:
     return polynomial
 
 
-def constant(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Remembers the results of `function`, which torch.compile then calls rather than traces."""
-    remembered = functools.cache(function)
+def untraced(function: Callable[..., Result]) -> Callable[..., Result]:
+    """torch.compile calls the result rather than traces it."""
 
     def call(*args: Hashable) -> Result:
-        return remembered(*args)
+        return function(*args)
 
     # What torch.compiler.assume_constant_result does, but that takes a second to import the compiler.
     vars(call)["_dynamo_marked_constant"] = True
     return call
+
+
+def constant(function: Callable[..., Result]) -> Callable[..., Result]:
+    return untraced(functools.cache(function))

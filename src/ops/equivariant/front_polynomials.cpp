@@ -139,7 +139,7 @@ PolynomialCall FrontPolynomials::call(const Params& statics) const {
       if (operand.dtype == f64) call.math = f64;
     }
   }
-  if (text_of(statics, "math_dtype") != "auto") call.math = dtype_of(statics, "math_dtype");
+  if (const std::string& math = text_of(statics, "math_dtype"); math != "auto") call.math = math == "f64" ? f64 : f32;
   for (std::size_t axis = 0; axis < polynomial.batch_axes; ++axis) call.batch_sizes.push_back(batch_size_name(axis));
   for (std::size_t position = 0; position < polynomial.indices.size(); ++position) {
     Index& index = polynomial.indices[position];

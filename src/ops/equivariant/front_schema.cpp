@@ -53,8 +53,8 @@ Schema op_schema(const Front& front, int derivatives) {
     weights.fallback.reset();
     weights.same_as = "dtype";
   }
-  statics.push_back(
-      choice_param("math_dtype", "Of the arithmetic; auto is f64 if any tensor is, else f32", {"auto", "f32", "f64"}));
+  statics.push_back(choice_param("math_dtype", "Of the arithmetic; auto is f64 if any tensor is, else f32",
+                                 {"auto", "f32", "f64", "tf32", "tf32x3"}));
   statics.push_back(flag("accumulate", "Add to the outputs"));
   if (!front.indices.empty()) {
     statics.push_back(dtype_param("index_dtype", "Of the indices", i64, {"i32", "i64"}));

@@ -52,6 +52,8 @@ std::optional<GroupedProducts> GroupedProducts::of(const PolynomialCall& call, c
     products.terms_.push_back(*term);
   }
   products.f32_precision_ = statics.contains("precision") ? product_precision(statics) : "ieee";
+  if (const std::string& math = text_of(statics, "math_dtype"); math.starts_with("tf32"))
+    products.f32_precision_ = math;
   return products;
 }
 

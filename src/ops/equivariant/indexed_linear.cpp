@@ -40,7 +40,7 @@ std::vector<OpCase> cases(int /*derivatives*/) {
       "in_channels=64 out_channels=64 rows=700 groups=5 dtype=bf16 weight_dtype=f32",
       "in_channels=40 out_channels=72 rows=1001 groups=7 dtype=f64 coefficient=-0.3",
       "in_channels=5 out_channels=3 rows=100 groups=700 dtype=f32 weight_layout=out_in",
-      "in_channels=64 out_channels=96 rows=5000 weights=shared dtype=f32 precision=tf32x3 weight_layout=out_in",
+      "in_channels=64 out_channels=96 rows=5000 weights=shared dtype=f32 math_dtype=tf32x3 weight_layout=out_in",
       "in_channels=16 out_channels=24 rows=130 weights=per_row dtype=f32",
       {"in_channels=32 out_channels=48 rows=300 groups=4 dtype=f32 precision=ieee",
        {{"x", unaligned()}, {"weight", shifted()}, {"out", unaligned()}}},

@@ -14,6 +14,8 @@ from equivariant.models import SMALL, small_graph_inputs  # noqa: E402
 from equivariant.products import convolution  # noqa: E402
 from equivariant.suite import *  # noqa: E402, F403
 
+from warpkiln.torch import indexed_linear  # noqa: E402
+
 
 @pytest.fixture
 def device():
@@ -33,6 +35,19 @@ def test_a_captured_step_follows_its_inputs(graph, has_order):
         tensor.copy_(values)
     captured.replay()
     assert max(map(error, results, expected)) < 2e-12
+
+
+def test_indexed_linear_follows_the_precision():
+    x, weight = torch.randn(300, 64, device="cuda"), torch.randn(64, 64, device="cuda")
+    exact = x.double() @ weight.double()
+    compiled = torch.compile(indexed_linear, fullgraph=True, backend="eager")
+    assert error(compiled(x, weight), exact) < 1e-5
+    assert error(indexed_linear(x, weight, precision="tf32x3"), exact) < 1e-5
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert 1e-5 < error(compiled(x, weight), exact) < 2e-3
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_cupy_arrays_need_no_pytorch(runtime):
