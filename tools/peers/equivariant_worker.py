@@ -102,8 +102,9 @@ def bytes_moved(row: Row) -> int:
 
 @functools.cache
 def bytes_per_microsecond() -> float:
-    source, target = torch.empty(2, 1 << 30, dtype=torch.uint8, device=DEVICE).random_()
-    return 2 * len(source) / median_microseconds(lambda: target.copy_(source))
+    """Of a kernel: `copy_` would go to the copy engines, which are slower."""
+    source, target = torch.randn(2, 1 << 28, dtype=torch.float32, device=DEVICE)
+    return 2 * float(source.nbytes) / median_microseconds(lambda: torch.neg(source, out=target))
 
 
 def warm(row: Row, contender: str) -> dict[str, Any]:

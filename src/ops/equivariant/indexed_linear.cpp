@@ -49,7 +49,7 @@ std::vector<OpCase> cases(int /*derivatives*/) {
       "in_channels=32 out_channels=1 rows=600 groups=2 dtype=bf16 weight_dtype=f32 math_dtype=f64",
       "in_channels=16 out_channels=8 rows=100 groups=5 dtype=f32 has_index_faults=1",
       "rows=0 groups=3 dtype=f32",
-      "in_channels=256 out_channels=256 rows=8400001 groups=5 dtype=bf16",  // Over 2^31 elements.
+      "in_channels=256 out_channels=8 rows=8400001 groups=2000 dtype=bf16",  // Over 2^31 elements.
   });
 }
 

@@ -38,7 +38,7 @@ def test_a_captured_step_follows_its_inputs(graph, has_order):
 
 
 def test_indexed_linear_follows_the_precision():
-    x, weight = torch.randn(300, 64, device="cuda"), torch.randn(64, 64, device="cuda")
+    x, weight = torch.randn(364, 64, device="cuda", dtype=torch.float32).split([300, 64])
     exact = x.double() @ weight.double()
     compiled = torch.compile(indexed_linear, fullgraph=True, backend="eager")
     assert error(compiled(x, weight), exact) < 1e-5
