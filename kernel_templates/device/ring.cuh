@@ -54,7 +54,7 @@ class Ring {
 #pragma unroll
       for (u32 index = 0; index < STAGES; ++index) {
         Cursor{index}.full().init(TMA ? 1 : THREADS);
-        Cursor{index}.empty().init(THREADS / 32);
+        Cursor{index}.empty().init(TMA ? THREADS / 32 : THREADS);
       }
       if constexpr (TMA) {
         filler() = {{}, start};
@@ -86,7 +86,9 @@ class Ring {
   /// Lets go of the stage that was acquired `age` stages before the newest, once what was read from it has been used.
   WARPKILN_INLINE void release(u32 age = 0) const {
     __syncwarp();
-    if (lane_id() == 0) Cursor{reading_.index - 1 - age + (reading_.index > age ? 0 : STAGES)}.empty().arrive();
+    // With cp.async every reader arrives itself: racecheck does not follow one lane arriving for its warp.
+    const Cursor read{reading_.index - 1 - age + (reading_.index > age ? 0 : STAGES)};
+    if (!TMA || lane_id() == 0) read.empty().arrive();
   }
 
  private:
