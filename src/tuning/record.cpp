@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
@@ -20,6 +21,23 @@ Params read_params(const JsonField& field) {
   } catch (const Error& error) {
     field.reject(error.what());
   }
+}
+
+/// The later of two records is found by comparing text, so a time gets one spelling, in UTC. Other text stays.
+std::string in_utc(const std::string& time) {
+  constexpr std::int64_t kEndOfYear9999 = 253'402'300'799;
+  std::string text = time;
+  if (const std::size_t point = text.find('.'); point != std::string::npos) {
+    text.erase(point, text.find_first_not_of("0123456789", point + 1) - point);
+  }
+  for (const char* form : {"%FT%T%z", "%F %T%z", "%FT%T", "%F %T", "%F"}) {
+    std::tm parts{};
+    if (::strptime(text.c_str(), form, &parts) != text.c_str() + text.size()) continue;
+    const std::int64_t offset = parts.tm_gmtoff;
+    const std::int64_t seconds = ::timegm(&parts) - offset;
+    if (seconds >= 0 && seconds <= kEndOfYear9999) return format_utc(seconds);
+  }
+  return time;
 }
 
 auto sort_key(const TuningRecord& record) {
@@ -59,7 +77,7 @@ TuningRecords parse_table(std::string_view text, const std::string& origin) {
     record.template_hash = field.text_or("template_hash", "");
     record.driver = field.text_or("driver", "");
     record.nvrtc = field.text_or("nvrtc", "");
-    record.time = field.text_or("time", "");
+    record.time = in_utc(field.text_or("time", ""));
   }
   return records;
 }

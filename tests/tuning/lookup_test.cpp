@@ -117,6 +117,21 @@ TEST_CASE_METHOD(Library, "a table survives a round trip, sorted") {
   CHECK_THAT(complaint("\"config\"", "\"confg\""), has("did you mean 'config'"));
 }
 
+TEST_CASE_METHOD(Library, "a record's time is read as an instant, so that the later record is known") {
+  const auto read_back = [&](const std::string& time) {
+    TuningRecord timed = record(200, 4);
+    timed.time = time;
+    return parse_table(format_table({timed}), "t.json").at(0).time;
+  };
+  for (const char* time : {"2026-03-01T00:00:00Z", "2026-03-01 00:00:00+00:00", "2026-03-01T05:30:00+05:30",
+                           "2026-02-28T19:00:00.250-0500", "2026-03-01 00:00:00", "2026-03-01"}) {
+    CHECK(read_back(time) == "2026-03-01T00:00:00Z");
+  }
+  for (const char* time : {"01/03/2026", "2026-03-01T00:00:00 EST", "9999-12-31T23:00:00-05:00"}) {
+    CHECK(read_back(time) == time);
+  }
+}
+
 TEST_CASE("every shipped record is where lookup seeks it, and is a valid config of its template") {
   if (embedded_tuning_db().empty()) return skip("tuning_db/ has no table");
   for (const EmbeddedFile& file : embedded_tuning_db()) {
