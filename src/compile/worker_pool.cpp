@@ -1,12 +1,27 @@
 #include "compile/worker_pool.hpp"
 
+#include <atomic>
 #include <deque>
 #include <utility>
 
 namespace warpkiln::detail {
 
 namespace {
+
 thread_local bool runs_tasks = false;
+
+/// Tasks that `exit` leaves queued hold their engine, which holds the queue. Destroying them would break the promises
+/// that other threads wait on, so they stay, and this keeps a host's leak checker from reporting the cycle.
+void keep_reachable(const void* queue) {
+  struct Link {
+    const void* queue;
+    Link* next;
+  };
+  static std::atomic<Link*> last{nullptr};
+  auto* link = new Link{queue, nullptr};
+  link->next = last.exchange(link);
+}
+
 }  // namespace
 
 struct WorkerPool::Queue {
@@ -16,6 +31,7 @@ struct WorkerPool::Queue {
   std::function<void()> take() {
     const Lock lock(mutex);
     if (tasks.empty() || process_is_exiting()) {
+      if (!tasks.empty()) keep_reachable(this);
       --workers;
       return nullptr;
     }
