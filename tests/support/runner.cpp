@@ -49,6 +49,10 @@ int run_tests(int argc, char** argv, const std::function<std::optional<std::stri
     forget_user_settings();
     ::setenv("WARPKILN_CACHE_DIR", cache.path().c_str(), 1);
   }
+#if WARPKILN_CATCH_MAJOR < 3
+  // ctest cuts a test's name at a `;`, and Catch2 2 would pass the pieces, which match no test.
+  session.configData().warnings = Catch::WarnAbout::NoTests;
+#endif
   if (session.run() != 0) return EXIT_FAILURE;
   return was_skipped() ? kSkippedStatus : EXIT_SUCCESS;
 }
