@@ -7,6 +7,13 @@ option(WARPKILN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT
 option(WARPKILN_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(WARPKILN_WITH_REMOTE "Support remote caches, where the headers of hiredis or libcurl are found" ON)
 option(WARPKILN_WERROR "Treat warnings as errors" OFF)
+# Whoever builds the tests is likely to edit, and so to build again.
+if(WARPKILN_BUILD_TESTS)
+  set(unity_default OFF)
+else()
+  set(unity_default ON)
+endif()
+option(WARPKILN_UNITY "Compile sources in groups: quicker from scratch, slower after an edit" ${unity_default})
 set(WARPKILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -29,7 +36,12 @@ add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${WARPKILN_WERROR}>:-Werror>
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 if(WARPKILN_SANITIZE)
   add_compile_options(-fsanitize=${WARPKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${WARPKILN_SANITIZE})
+  # A sanitizer calls dlopen in the caller's place, which then heeds an RPATH but not a RUNPATH.
+  add_link_options(-fsanitize=${WARPKILN_SANITIZE} LINKER:--disable-new-dtags)
+endif()
+if(WARPKILN_SANITIZE MATCHES "fuzzer")
+  # These check every use of a pointer, which triples the build. AddressSanitizer sees most of what they would.
+  add_compile_options(-fno-sanitize=null,alignment,vptr,object-size,pointer-overflow,function)
 endif()
 
 include(cmake/dependencies.cmake)
@@ -52,4 +64,8 @@ if(WARPKILN_BUILD_TESTS)
   include(cmake/example_hosts.cmake)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(WARPKILN_UNITY)
+  include(cmake/unity.cmake)
+  warpkiln_group_folder(${PROJECT_SOURCE_DIR})
 endif()

@@ -17,11 +17,19 @@ foreach(layer IN LISTS layers)
   target_link_libraries(warpkiln_${layer} PUBLIC ${below})
   set(below warpkiln_${layer})
   list(APPEND objects $<TARGET_OBJECTS:warpkiln_${layer}>)
+  if(layer STREQUAL "runtime")
+    # All that reads users' files, for the fuzzers, whose build is slow.
+    add_library(warpkiln_core STATIC EXCLUDE_FROM_ALL ${objects})
+    target_link_libraries(warpkiln_core PUBLIC ${below})
+  endif()
 endforeach()
 
 # The float64 references run while a GPU waits.
 file(GLOB hot_sources ops/reference/*.cpp tuner/checker.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+
+# OpenSSL's macros would put the checkout's path into the library.
+set_source_files_properties(store/signing.cpp PROPERTIES COMPILE_DEFINITIONS OPENSSL_NO_FILENAMES)
 
 function(warpkiln_embed folder)
   set(root ${PROJECT_SOURCE_DIR}/${folder})

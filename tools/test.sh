@@ -5,9 +5,9 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 usage="Usage: tools/test.sh [--full] [STAGE...]
-Stages, all by default: format python build tidy test wheel
---full adds clang's static analyzer and the stage sanitize, compiles every variant of each op, not a sample, and
-installs the Python package from a git URL.
+Stages, all by default: format python build tidy test sanitize wheel
+--full compiles each file alone, adds clang's static analyzer, sanitizes the ops, the tuner and the CLI as well as the
+runtime, takes every case where CI takes a sample, and installs the Python package from a git URL.
 With WARPKILN_TEST_SERVERS=required, a test that lacks Redis or SeaweedFS fails rather than being skipped."
 
 # The formatter is pinned, since each version lays code out a little differently.
@@ -35,7 +35,12 @@ stage_python() {
   sources py | { grep -zv '^\./tests/' || true; } | PYTHONPATH=$deps/lint xargs -0 -r python3 -m mypy
 }
 
-configure_for_tests() { configure build -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_WERROR=ON; }
+configure_for_tests() {
+  local unity=ON
+  if $full; then unity=OFF; fi
+  configure build -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_WERROR=ON -DWARPKILN_UNITY=$unity \
+    -DWARPKILN_SANITIZED_TESTS=OFF "$@"
+}
 
 stage_build() {
   configure_for_tests
@@ -46,25 +51,14 @@ stage_tidy() {
   local options=(-p build --quiet --extra-arg=-w)
   if $full; then options+=('--checks=clang-analyzer-*'); fi
   configure_for_tests
-  # The stage wheel checks the Python bindings, which only its build knows. The consumer is a project of its own.
-  sources cpp | grep -zvE '^\./(src/bindings/python|tests/package/consumer)/' |
-    xargs -0 -n 1 -P "$cores" clang-tidy "${options[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
+  # All that the build compiles, grouped as it is there. The stage wheel checks the Python bindings.
+  sed -nE 's/^ *"file": "(.*\.(cpp|cxx))",?$/\1/p' build/compile_commands.json | grep -v '/embedded_[a-z_]*\.cpp$' | sort -u |
+    xargs -d '\n' -n 1 -P "$cores" clang-tidy "${options[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
 run_ctest() {
   install_wheels nvrtc-12.4 nvidia-cuda-nvrtc-cu12=='12.4.*'
   ctest --parallel "$cores" --output-on-failure --no-tests=error --test-dir "$@"
-}
-
-stage_sanitize() {
-  local sanitizers folder
-  for sanitizers in address,undefined thread; do
-    folder=build-${sanitizers%%,*}
-    configure "$folder" -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_SANITIZE="$sanitizers"
-    cmake --build "$folder" --parallel "$cores" --target warpkiln_cli {base,recipe,compile,store,launch}_tests
-    # The tests of forking start threads in the child, which ThreadSanitizer otherwise refuses.
-    TSAN_OPTIONS=die_after_fork=0 run_ctest "$folder" --label-regex '^(base|recipe|compile|store|launch)$'
-  done
 }
 
 install_seaweedfs() {
@@ -80,14 +74,39 @@ install_seaweedfs() {
 stage_test() {
   try_packages "the tests of remote caches" redis-server:redis-server openssl:openssl
   install_seaweedfs || echo "Skipping the test on S3: it needs SeaweedFS's weed, or micromamba to install it"
+  configure_for_tests
   run_ctest build
+}
+
+stage_sanitize() {
+  local sanitizers folder areas='base compile deploy faults formats fuzz input launch recipe store tuner tuning' area targets
+  export LSAN_OPTIONS=suppressions=$PWD/tests/sanitized/leaks.supp UBSAN_OPTIONS=print_stacktrace=1
+  # The tests of forking start threads in the child, which ThreadSanitizer otherwise refuses.
+  export TSAN_OPTIONS=suppressions=$PWD/tests/sanitized/races.supp:die_after_fork=0:halt_on_error=1
+  # Caps on memory and comparisons of speed mean nothing here, and planning every op takes minutes.
+  local unfit='limits: |faster|example workloads|every op'
+  if ! $full; then
+    configure_for_tests -DWARPKILN_SANITIZED_TESTS=ON
+    cmake --build build --parallel "$cores" --target sanitized
+    run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit"
+    return
+  fi
+  targets=(warpkiln_cli)
+  for area in $areas; do targets+=("${area}_tests"); done
+  for sanitizers in address,undefined thread; do
+    folder=build-${sanitizers%%,*}
+    configure "$folder" -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_SANITIZE="$sanitizers" -DCMAKE_BUILD_TYPE=None \
+      -DCMAKE_CXX_FLAGS=-g1 -DWARPKILN_UNITY=ON
+    cmake --build "$folder" --parallel "$cores" --target "${targets[@]}"
+    run_ctest "$folder" --label-regex "^(${areas// /|})\$" --exclude-regex "$unfit"
+  done
 }
 
 stage_wheel() {
   local folder
   tools/test_python.sh
   for folder in build-wheel-*; do
-    find "$folder" -name 'unity_*.cxx' -exec clang-tidy -p "$folder" --quiet --extra-arg=-w \
+    find "$folder" -path '*/_native.dir/*' -name 'unity_*.cxx' -exec clang-tidy -p "$folder" --quiet --extra-arg=-w \
       '--header-filter=bindings/python/' {} +
   done
 }
@@ -105,11 +124,7 @@ for argument; do
   esac
 done
 if $full; then export WARPKILN_TEST_FULL=1; fi
-if ((${#stages[@]} == 0)); then
-  stages=(format python build tidy)
-  if $full; then stages+=(sanitize); fi
-  stages+=(test wheel)
-fi
+((${#stages[@]} > 0)) || stages=(format python build tidy test sanitize wheel)
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
 install_remote_headers

@@ -53,7 +53,8 @@ install_nvrtc
 cmake --build build --parallel "$cores" --target warpkiln_fake_driver cpp_host
 # With the flags of build/, so that ccache has the library's objects already.
 werror=$(sed -n 's/^WARPKILN_WERROR:BOOL=//p' build/CMakeCache.txt)
-wheel=$(tools/build_wheel.sh "--config-settings=cmake.define.WARPKILN_WERROR=$werror" | tail -n 1)
+unity=$(sed -n 's/^WARPKILN_UNITY:BOOL=//p' build/CMakeCache.txt)
+wheel=$(tools/build_wheel.sh --config-settings=cmake.define.WARPKILN_{WERROR="$werror",UNITY="$unity"} | tail -n 1)
 
 checkout=$PWD
 tests=$checkout/tests/python

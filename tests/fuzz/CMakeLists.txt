@@ -1,7 +1,7 @@
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
 add_library(warpkiln_fuzz_targets OBJECT fuzz_target.cpp ${targets})
 target_include_directories(warpkiln_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(warpkiln_fuzz_targets PUBLIC warpkiln_internal)
+target_link_libraries(warpkiln_fuzz_targets PUBLIC warpkiln_core)
 set_source_files_properties(fuzz_target.cpp PROPERTIES COMPILE_DEFINITIONS "WARPKILN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
 warpkiln_add_tests(fuzz targets_test.cpp)

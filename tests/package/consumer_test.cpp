@@ -142,8 +142,14 @@ TEST_CASE("a project builds Warpkiln through FetchContent and links a bundle in"
   if (*kHostFlags != '\0') return skip("this second build would have no sanitizer");
   const Consumer consumer;
   const std::string url = "file://" + commit_sources(consumer.scratch).string();
-  consumer.build(consumer.configure_with(
-      "CXX", {"-DGIT_URL=" + url, "-DCUDAToolkit_ROOT=" + fs::path(kCudaHeaders).parent_path().string()}));
+  std::vector<std::string> options{"-DGIT_URL=" + url,
+                                   "-DCUDAToolkit_ROOT=" + fs::path(kCudaHeaders).parent_path().string()};
+  if (!full_run()) {
+    const fs::path launcher = source_dir() / "tests/package/borrow_object.sh";
+    options.push_back("-DCMAKE_CXX_COMPILER_LAUNCHER=" + launcher.string() + ";" + build_dir().string());
+    options.push_back(std::string("-DWARPKILN_UNITY=") + kUnity);
+  }
+  consumer.build(consumer.configure_with("CXX", options));
   CHECK(consumer.run_deployed("90") == kHitThenMiss);
 }
 

@@ -2,6 +2,8 @@ add_library(warpkiln_test_support STATIC catch.cpp child_process.cpp fixtures.cp
 target_include_directories(warpkiln_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(warpkiln_test_support PUBLIC warpkiln_internal Catch2::Catch2)
 target_compile_definitions(warpkiln_test_support PUBLIC WARPKILN_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
+# Apart, since the soak links the others without Catch2's runner.
+set_source_files_properties(catch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # On this file alone, so that the others compile alike in every checkout.
 set_source_files_properties(
   fixtures.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -1,0 +1,51 @@
+# The tests again, with the runtime under the sanitizers. To be quick enough for CI, the ops and the tuner are not compiled
+# again: the sanitized objects come first on the link line, and the ordinary library supplies the rest.
+# `tools/test.sh --full` sanitizes whole builds instead.
+get_directory_property(layers DIRECTORY ${PROJECT_SOURCE_DIR}/src DEFINITION layers)
+list(REMOVE_ITEM layers ops tuner)
+set(areas base compile deploy faults formats fuzz input launch recipe remote store tuning)
+# ThreadSanitizer must see every atomic operation, so these are compiled again too.
+set(threaded_tests
+    compile/worker_pool_test.cpp deploy/deployment.cpp deploy/stand_in_test.cpp faults/lifetime_test.cpp launch/fake_gpu.cpp
+    launch/source_launch_test.cpp launch/template_launch_test.cpp remote/redis_test.cpp remote/servers.cpp
+    store/sharing_test.cpp)
+
+function(add_sanitized_runtime kind sanitizers)
+  set(target warpkiln_${kind}_runtime)
+  add_library(${target} OBJECT)
+  foreach(layer IN LISTS layers)
+    get_target_property(sources warpkiln_${layer} SOURCES)
+    list(FILTER sources EXCLUDE REGEX "/embedded_[a-z_]*\\.cpp$")
+    target_sources(${target} PRIVATE ${sources})
+    target_include_directories(${target} SYSTEM PRIVATE $<TARGET_PROPERTY:warpkiln_${layer},INCLUDE_DIRECTORIES>)
+    target_compile_definitions(${target} PRIVATE $<TARGET_PROPERTY:warpkiln_${layer},COMPILE_DEFINITIONS>)
+  endforeach()
+  target_compile_options(${target} PUBLIC -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1)
+  target_link_options(${target} INTERFACE -fsanitize=${sanitizers})
+endfunction()
+
+function(add_sanitized_tests target kind prefix)
+  add_executable(${target} $<TARGET_OBJECTS:warpkiln_${kind}_runtime> ${ARGN})
+  target_link_libraries(${target} PRIVATE warpkiln_${kind}_runtime)
+  # A sanitizer calls dlopen in the caller's place, so only an RPATH, not a RUNPATH, leads it to the fake driver.
+  target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--disable-new-dtags)
+  add_dependencies(sanitized ${target})
+  catch_discover_tests(${target} TEST_PREFIX ${prefix} PROPERTIES LABELS sanitized SKIP_RETURN_CODE 77 TIMEOUT 3600)
+endfunction()
+
+add_custom_target(sanitized)
+add_dependencies(sanitized warpkiln_cli)
+
+add_sanitized_runtime(asan address,undefined)
+foreach(area IN LISTS areas)
+  add_sanitized_tests(asan_${area}_tests asan "asan:${area}:" $<TARGET_OBJECTS:${area}_tests>)
+  get_target_property(libraries ${area}_tests LINK_LIBRARIES)
+  list(FILTER libraries INCLUDE REGEX "^warpkiln")
+  target_link_libraries(asan_${area}_tests PRIVATE ${libraries})
+endforeach()
+
+add_sanitized_runtime(tsan thread)
+list(TRANSFORM threaded_tests PREPEND ../)
+add_sanitized_tests(tsan_tests tsan "tsan:" ${threaded_tests})
+target_link_libraries(tsan_tests PRIVATE warpkiln_test_main warpkiln_fake_driver)
+target_compile_definitions(tsan_tests PRIVATE $<TARGET_PROPERTY:warpkiln_remote,COMPILE_DEFINITIONS>)
