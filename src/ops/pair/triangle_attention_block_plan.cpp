@@ -1,7 +1,7 @@
 // The ending node differs only in the strides with which the attention and its bias read the rows.
 #include "base/fail.hpp"
+#include "ops/common/pair_projection.hpp"
 #include "ops/pair/gated_attention.hpp"
-#include "ops/pair/pair_projection.hpp"
 #include "ops/pair/planners.hpp"
 
 namespace warpkiln::detail {

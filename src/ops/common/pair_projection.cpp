@@ -1,4 +1,4 @@
-#include "ops/pair/pair_projection.hpp"
+#include "ops/common/pair_projection.hpp"
 
 #include "base/fail.hpp"
 
