@@ -4,6 +4,8 @@
 
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
+#include "ops/msa/descriptions.hpp"
+#include "ops/msa/planners.hpp"
 #include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
 #include "ops/pair/planners.hpp"
@@ -48,6 +50,13 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
               [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
+      OpEntry{"outer_product_mean",
+              [] { return make_forward(describe_outer_product_mean(), outer_product_mean_planner()); }},
+      OpEntry{"outer_product_mean_backward",
+              [] { return make_backward(describe_outer_product_mean(), outer_product_mean_backward_planner()); }},
+      OpEntry{
+          "pair_weighted_averaging_backward",
+          [] { return make_backward(describe_pair_weighted_averaging(), pair_weighted_averaging_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

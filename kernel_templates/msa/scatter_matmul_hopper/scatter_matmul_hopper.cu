@@ -1,0 +1,44 @@
+// A batched matrix product with a scattered output, with wgmma and TMA.
+#include "device/gemm/hopper_streamed.cuh"
+#include "msa/scatter_matmul.cuh"
+
+namespace warpkiln {
+
+template <bool IS_A>
+struct OrderedMap {
+  const TensorMap& map;
+  TileOrder order;
+};
+
+template <>
+struct HopperOperands<ScatterMatmul> {
+  const OrderedMap<true>* a[1];
+  const OrderedMap<false>* b[1];
+  ScatteredOutput out;
+};
+
+/// The core's own, for a `row` and `k` that count from a tile's corner.
+template <bool TRANSPOSED, class OperandTile, bool IS_A>
+WARPKILN_INLINE void load_operand(OperandTile to, const OrderedMap<IS_A>& from, int tile, int row, int k,
+                                  Barrier arrived) {
+  const TilePlace place = from.order.at(tile);
+  load_operand<TRANSPOSED>(to, from.map, IS_A || !SHARED_B ? place.matrix : 0, (IS_A ? place.row : place.column) + row,
+                           place.k + k, arrived);
+}
+
+}  // namespace warpkiln
+
+using namespace warpkiln;
+using Loop = StreamedGemm<ScatterMatmul, BLOCK_N, WARPGROUPS, STAGES>;
+static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    scatter_matmul_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+                          WARPKILN_SCATTER_PARAMETERS) {
+  follow_earlier_kernels();
+  const TileOrder order{rows, columns, slices, slice};
+  const OrderedMap<true> left{a, order};
+  const OrderedMap<false> right{b, order};
+  Loop::run({BLOCK_M, BLOCK_N, SPLIT_DEPTH ? slice : depth, tiles},
+            {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order));
+}

@@ -1,0 +1,84 @@
+#include "ops/msa/grouped_rows.hpp"
+
+#include "base/fail.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+PlanBuilder::Bindings bindings_of(const GroupedRows& rows, const Strided& y, const Strided& x, const Strided& scales) {
+  const bool swapped = rows.inner_is_slower;
+  PlanBuilder::Bindings bindings{{"rows", rows.grid.rows()},
+                                 {swapped ? "inner" : "outer", rows.grid.outer},
+                                 {swapped ? "outer" : "inner", rows.grid.inner},
+                                 {"y", y.address},
+                                 {"x", x.address},
+                                 {"scales", scales.address}};
+  Strings axes{"batch", swapped ? "inner" : "outer", swapped ? "outer" : "inner"};
+  bind_strides(bindings, "scale", axes, scales.strides);
+  axes.emplace_back("group");
+  bind_strides(bindings, "y", axes, y.strides);
+  bind_strides(bindings, "x", axes, x.strides);
+  return bindings;
+}
+
+}  // namespace
+
+Strided GroupedRows::plain(const std::string& address, std::int64_t pitch) const {
+  Strided view{address, RowView::plain(grid, {address, std::to_string(groups * pitch)}).strides};
+  view.strides.back() = std::to_string(pitch);
+  return view;
+}
+
+void GroupedRows::copy(PlanBuilder& builder, const Strided& y, const Strided& x, const Strided& scales) const {
+  builder.launch(
+      "copy_groups",
+      {{"T", builder.statics().at("dtype")}, {"GROUPS", groups}, {"WIDTH", width}, {"SCALED", scales.address != kNull}},
+      bindings_of(*this, y, x, scales));
+}
+
+GroupedProjection::GroupedProjection(WeightPacker& packer, const std::vector<Weight>& layers, Norm norm)
+    : norm_(std::move(norm)), depth_(layers.front().columns) {
+  std::int64_t pitch = round_up(layers.front().rows, packer.group());
+  if (fits_bands(packer.builder(), depth_)) {
+    packed_ = packer.stack(layers, pitch, round_up(depth_, packer.group()), Packing::for_bands());
+  } else {
+    pitch = wide_.emplace(packer, layers).part_width();
+  }
+  if (layers.size() > 1) layer_pitch_ = pitch;
+}
+
+GroupedProjection::Spares GroupedProjection::reserve_spares(PlanBuilder& builder, const std::string& rows,
+                                                            Spares free) const {
+  if (!wide_) return free;
+  if (free.normed == kNull) free.normed = scratch(builder, "normed_rows", fmt::format("{} * {}", rows, depth_));
+  if (free.projected == kNull) {
+    free.projected = scratch(builder, "projected_rows", fmt::format("{} * {}", rows, wide_->width()));
+  }
+  return free;
+}
+
+void GroupedProjection::run(PlanBuilder& builder, const GroupedRows& rows, const Strided& y, const std::string& x,
+                            const Spares& spares, const Strided& scales) const {
+  const std::int64_t pitch = layer_pitch_.value_or(rows.width);
+  if (wide_) {
+    wide_->run(builder, spares.projected, x, rows.grid.rows(), kNull, norm_, spares.normed);
+    return rows.copy(builder, y, rows.plain(spares.projected, pitch), scales);
+  }
+  Params statics = band_statics(builder);
+  statics.merge(fused_norm_statics(builder, norm_.affine()));
+  statics.insert({{"K", depth_},
+                  {"GROUPS", rows.groups},
+                  {"WIDTH", rows.width},
+                  {"PITCH", pitch},
+                  {"BIASED", packed_.biased},
+                  {"SCALED", scales.address != kNull}});
+  PlanBuilder::Bindings bindings = bindings_of(rows, y, GroupedRows{rows.grid}.plain(x, depth_), scales);
+  bindings.insert({{"weights", packed_.weights},
+                   {"biases", packed_.biases},
+                   {"norm_weight", norm_.weight},
+                   {"norm_bias", norm_.bias},
+                   {"eps", real_argument(real_of(builder.statics(), "eps"))}});
+  builder.launch("project_groups", statics, bindings);
+}
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/common/linear.hpp"
+
+namespace warpkiln::detail {
+
+/// The rows of a grid, each with `groups` groups of `width` contiguous channels. Tensors have the strides (batch,
+/// outer, inner, group), and their fp32 scales the first three.
+struct GroupedRows {
+  RowGrid grid;
+  std::int64_t groups = 1;
+  std::int64_t width = 0;
+  bool inner_is_slower = false;  // In the tensor that is written, whose order kernels then follow.
+
+  /// In the grid's own order, with the groups `pitch` apart.
+  Strided plain(const std::string& address, std::int64_t pitch) const;
+  /// y = scales * x
+  void copy(PlanBuilder& builder, const Strided& y, const Strided& x, const Strided& scales = {}) const;
+};
+
+/// scales * (LN(x) w^T + bias), written as grouped rows.
+class GroupedProjection {
+ public:
+  /// For the norm and the product, where they are launches of their own.
+  struct Spares {
+    std::string normed = kNull;
+    std::string projected = kNull;
+  };
+
+  /// Each layer makes a group, or one layer makes them all.
+  GroupedProjection(WeightPacker& packer, const std::vector<Weight>& layers, Norm norm);
+
+  /// New buffers for those that are needed and not in `free`.
+  Spares reserve_spares(PlanBuilder& builder, const std::string& rows, Spares free) const;
+  /// `x` is contiguous.
+  void run(PlanBuilder& builder, const GroupedRows& rows, const Strided& y, const std::string& x, const Spares& spares,
+           const Strided& scales = {}) const;
+
+ private:
+  Norm norm_;
+  std::int64_t depth_;
+  std::optional<std::int64_t> layer_pitch_;
+  PackedWeights packed_;
+  std::optional<Linear> wide_;
+};
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/common/planner.hpp"
+
+namespace warpkiln::detail {
+
+Planner outer_product_mean_planner();
+Planner outer_product_mean_backward_planner();
+
+}  // namespace warpkiln::detail

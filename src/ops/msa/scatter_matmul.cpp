@@ -1,0 +1,51 @@
+#include "ops/msa/scatter_matmul.hpp"
+
+#include "base/fail.hpp"
+#include "ops/common/params.hpp"
+
+namespace warpkiln::detail {
+
+ScatterMatmul::Output ScatterMatmul::Output::plain(const std::string& address, const std::string& rows,
+                                                   const std::string& pitch, DType dtype) {
+  return {.address = address,
+          .batch_stride = fmt::format("({}) * ({})", rows, pitch),
+          .row_group_stride = pitch,
+          .column_group_stride = "8",
+          .dtype = dtype};
+}
+
+void ScatterMatmul::launch(PlanBuilder& builder) const {
+  const DType dtype = dtype_of(builder.statics(), "dtype");
+  PlanBuilder::Bindings bindings{{"rows", rows},
+                                 {"columns", columns},
+                                 {"depth", depth},
+                                 {"batch", batch},
+                                 {"slices", slices},
+                                 {"a", a.address},
+                                 {"a_stride", a.row_stride},
+                                 {"b", b.address},
+                                 {"b_stride", b.row_stride},
+                                 {"out", out.address},
+                                 {"heads", out.heads},
+                                 {"scales", epilogue.scales.address},
+                                 {"addend", real_argument(epilogue.addend)},
+                                 {"least", real_argument(epilogue.least)}};
+  bind_strides(bindings, "out", {"batch", "head", "row_group", "row", "column_group"},
+               {out.batch_stride, out.head_stride, out.row_group_stride, out.row_stride, out.column_group_stride});
+  bind_strides(bindings, "scale", {"matrix", "row_group"}, epilogue.scales.strides);
+  // TF32 `wgmma` can neither transpose an operand nor round one.
+  builder.launch(uses_hopper(builder) && dtype != f32 ? "scatter_matmul_hopper" : "scatter_matmul_portable",
+                 {{"T", dtype},
+                  {"OUT_T", out.dtype.value_or(dtype)},
+                  {"PRECISION", product_precision(builder.statics())},
+                  {"TRANSPOSED_A", transposed_a},
+                  {"TRANSPOSED_B", transposed_b},
+                  {"SHARED_B", shared_b},
+                  {"SPLIT_DEPTH", slices != "1"},
+                  {"ROW_GROUP", out.row_group},
+                  {"COLUMN_GROUP", out.column_group},
+                  {"EPILOGUE", epilogue.kind}},
+                 bindings);
+}
+
+}  // namespace warpkiln::detail
