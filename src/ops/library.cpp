@@ -54,6 +54,8 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_outer_product_mean(), outer_product_mean_planner()); }},
       OpEntry{"outer_product_mean_backward",
               [] { return make_backward(describe_outer_product_mean(), outer_product_mean_backward_planner()); }},
+      OpEntry{"pair_weighted_averaging",
+              [] { return make_forward(describe_pair_weighted_averaging(), pair_weighted_averaging_planner()); }},
       OpEntry{
           "pair_weighted_averaging_backward",
           [] { return make_backward(describe_pair_weighted_averaging(), pair_weighted_averaging_backward_planner()); }},

@@ -35,4 +35,15 @@ TEST_CASE_METHOD(MsaBinding, "outer_product_mean holds an eighth of the outer pr
   CHECK(elements(2, 768) == Approx(2 * (768.0 * 768 * 1024 + 1024 * 768 * 64)).epsilon(0.02));
 }
 
+TEST_CASE_METHOD(MsaBinding, "pair_weighted_averaging holds an eighth of the values once they pass 1 GiB") {
+  const auto elements = [&](std::int64_t sequences) {
+    return workspace_elements("pair_weighted_averaging",
+                              {tensor("m", {1, sequences, 384, 64}), tensor("z", {1, 384, 384, 128}),
+                               tensor("w_v", {256, 64}), tensor("w_g", {256, 64}), tensor("w_z", {8, 128}),
+                               tensor("w_o", {64, 256}), tensor("y", {1, sequences, 384, 64})});
+  };
+  CHECK(elements(1024) == Approx(2.0 * 1024 * 384 * 256).epsilon(0.02));
+  CHECK(elements(8192) == Approx(2.0 * 8192 * 384 * 256 / 8).epsilon(0.02));
+}
+
 }  // namespace warpkiln::test
