@@ -59,6 +59,10 @@ std::span<const OpEntry> op_library() {
       OpEntry{
           "pair_weighted_averaging_backward",
           [] { return make_backward(describe_pair_weighted_averaging(), pair_weighted_averaging_backward_planner()); }},
+      OpEntry{"bias_only_attention",
+              [] { return make_forward(describe_bias_only_attention(), bias_only_attention_planner()); }},
+      OpEntry{"bias_only_attention_backward",
+              [] { return make_backward(describe_bias_only_attention(), bias_only_attention_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},
