@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ops/atoms/windowed_attention.hpp"
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
 #include "ops/pair/descriptions.hpp"
@@ -48,6 +49,10 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
               [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
+      OpEntry{"windowed_attention",
+              [] { return make_forward(describe_windowed_attention(), windowed_attention_planner()); }},
+      OpEntry{"windowed_attention_backward",
+              [] { return make_backward(describe_windowed_attention(), windowed_attention_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},
