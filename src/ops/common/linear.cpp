@@ -30,11 +30,11 @@ Params band_statics(const PlanBuilder& builder) {
           {"WGMMA", uses_hopper(builder) && suits_wgmma(statics)}};
 }
 
-Linear::Linear(WeightPacker& packer, const std::vector<Weight>& layers)
+Linear::Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int64_t most_band_bytes)
     : depth_(layers.front().columns),
       part_width_(round_up(layers.front().rows, layers.size() > 1 ? packer.group() : 8)),
       width_(part_width_ * std::ssize(layers)),
-      in_bands_(fits_bands(packer.builder(), depth_)) {
+      in_bands_(fits_bands(packer.builder(), depth_, most_band_bytes)) {
   const std::int64_t step = in_bands_ ? packer.group() : 8;
   packed_ = packer.stack(layers, round_up(part_width_, step), round_up(depth_, step),
                          in_bands_ ? Packing::for_bands() : Packing::for_gemm());
@@ -66,7 +66,7 @@ void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& 
     statics["NORM"] = norm.kind;
     bindings.insert({{"norm_weight", norm.weight},
                      {"norm_bias", norm.bias},
-                     {"eps", real_argument(real_of(builder.statics(), "eps"))}});
+                     {"eps", real_argument(norm.kind == "none" ? 0 : real_of(builder.statics(), "eps"))}});
     return builder.launch("project_rows", statics, bindings);
   }
   if (norm.kind != "none") {

@@ -19,12 +19,16 @@ Params band_statics(const PlanBuilder& builder);
 class Linear {
  public:
   /// The layers are of one shape. Their outputs lie side by side, `part_width` apart.
-  Linear(WeightPacker& packer, const std::vector<Weight>& layers);
+  /// Rows of more than `most_band_bytes` go to the GEMM core.
+  Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int64_t most_band_bytes = 768);
   /// The gradient of the layers' input, from those of their outputs side by side in rows `depth` wide.
   static Linear transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth);
 
   std::int64_t width() const { return width_; }
   std::int64_t part_width() const { return part_width_; }
+  /// Whether the weights are packed for the band kernels, which fuse a norm; else they are for the GEMM core.
+  bool in_bands() const { return in_bands_; }
+  const PackedWeights& packed() const { return packed_; }
 
   /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
   void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,

@@ -92,20 +92,25 @@ std::string scratch(PlanBuilder& builder, const std::string& name, const std::st
   return name;
 }
 
-Strided padded_copy(PlanBuilder& builder, const std::string& name, const Strided& source, DType from, DType to,
-                    const Strings& shape, const Strings& padded) {
+void copy_into(PlanBuilder& builder, const std::string& out, const Strided& source, DType from, DType to,
+               const Strings& shape, const Strings& padded) {
   constexpr std::size_t kAxes = 5;
-  Strings stored = shape;
-  std::copy(padded.begin(), padded.end(), stored.end() - 2);
-  builder.buffer(name, fmt::format("({}) * {}", join(stored, ") * ("), size_of(to)), PlanBuilder::Phase::run);
   PlanBuilder::Bindings bindings{
-      {"out", name}, {"source", source.address}, {"padded3", padded[0]}, {"padded4", padded[1]}};
+      {"out", out}, {"source", source.address}, {"padded3", padded[0]}, {"padded4", padded[1]}};
   const std::size_t absent = kAxes - shape.size();
   for (std::size_t axis = 0; axis < kAxes; ++axis) {
     bindings[fmt::format("size{}", axis)] = axis < absent ? "1" : shape[axis - absent];
     bindings[fmt::format("stride{}", axis)] = axis < absent ? "0" : source.strides[axis - absent];
   }
   builder.launch("copy_strided", {{"T", to}, {"SOURCE", from}}, bindings);
+}
+
+Strided padded_copy(PlanBuilder& builder, const std::string& name, const Strided& source, DType from, DType to,
+                    const Strings& shape, const Strings& padded) {
+  Strings stored = shape;
+  std::copy(padded.begin(), padded.end(), stored.end() - 2);
+  builder.buffer(name, fmt::format("({}) * {}", join(stored, ") * ("), size_of(to)), PlanBuilder::Phase::run);
+  copy_into(builder, name, source, from, to, shape, padded);
   return contiguous(name, stored);
 }
 

@@ -40,6 +40,9 @@ std::string scratch(PlanBuilder& builder, const std::string& name, const std::st
 /// A contiguous copy of `source`, or of ones if that is null, whose last two axes are padded with zeros to `padded`.
 Strided padded_copy(PlanBuilder& builder, const std::string& name, const Strided& source, DType from, DType to,
                     const Strings& shape, const Strings& padded);
+/// The same, into memory that exists.
+void copy_into(PlanBuilder& builder, const std::string& out, const Strided& source, DType from, DType to,
+               const Strings& shape, const Strings& padded);
 /// The tensor itself if `as_is`, else a contiguous copy whose rows are padded to a multiple of 8.
 Strided readable(PlanBuilder& builder, const std::string& name, bool as_is);
 

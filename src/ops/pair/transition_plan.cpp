@@ -1,8 +1,8 @@
 // Up to 128 channels, one kernel keeps the hidden channels in registers. Wider rows take a norm and two products.
 #include "base/fail.hpp"
+#include "ops/common/gated_layers.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/products.hpp"
-#include "ops/pair/gated_layers.hpp"
 #include "ops/pair/planners.hpp"
 
 namespace warpkiln::detail {

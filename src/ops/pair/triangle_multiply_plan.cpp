@@ -1,10 +1,10 @@
 // The contraction is a batched product of [L, L] matrices, one for each channel. Between the first norm and the last
 // gate, both token axes are padded with zeros to a multiple of 16, so that every length is an aligned one.
 #include "base/fail.hpp"
+#include "ops/common/gated_layers.hpp"
 #include "ops/common/gates.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/products.hpp"
-#include "ops/pair/gated_layers.hpp"
 #include "ops/pair/planners.hpp"
 
 namespace warpkiln::detail {

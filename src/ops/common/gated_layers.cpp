@@ -1,4 +1,4 @@
-#include "ops/pair/gated_layers.hpp"
+#include "ops/common/gated_layers.hpp"
 
 #include "ops/common/params.hpp"
 
