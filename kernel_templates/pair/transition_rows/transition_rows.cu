@@ -1,19 +1,5 @@
-// y = x + (silu(u a^T) * (u b^T)) s^T with u = LN(x). The hidden channels never leave registers.
-// One chunk's second product and the next one's first go to the matrix cores together.
-#include "pair/transition.cuh"
-
-using Weights = WeightStream<2>;
-
-using Hidden = Fragment[CHUNK / Product::kStepDepth];
-
-WARPKILN_INLINE void activate(Hidden& fragments, const Sums<2 * CHUNK>& sums) {
-  Sums<CHUNK> hidden;
-#pragma unroll
-  for (int index = 0; index < CHUNK / 2; ++index) {
-    hidden[index] = silu(sums[gate_index<T>(index)]) * sums[value_index<T>(index)];
-  }
-  Product::chain(fragments, hidden);
-}
+// y = x + (silu(u a^T) * (u b^T)) s^T with u = LN(x).
+#include "pair/transition_forward.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     transition_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y,
@@ -34,25 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.ready_for<Product>();
 
     Sums<PADDED_C> results = {};
-    Sums<2 * CHUNK> sums;
-    Hidden hidden;
-    Chunk tiles = weights.acquire();
-    Product::start(sums, band.steps, tiles.up, false);
-    Product::finish(sums);
-#pragma unroll 1
-    for (int chunk = 1; chunk < kChunks; ++chunk) {
-      activate(hidden, sums);
-      const Chunk next = weights.acquire();
-      Product::start(results, hidden, tiles.down, true);
-      Product::start(sums, band.steps, next.up, false);
-      Product::finish(results, sums);
-      weights.release(1);
-      tiles = next;
-    }
-    activate(hidden, sums);
-    Product::start(results, hidden, tiles.down, true);
-    Product::finish(results);
-    weights.release();
+    add_transition<kChunks>(results, band, weights);
     OutputPieces<T, C, PADDED_C> out{own, 0};
     if constexpr (RESIDUAL) out.load_residual(x);
     out.store<RESIDUAL>(y, C, results);

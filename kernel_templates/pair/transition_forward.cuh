@@ -1,0 +1,42 @@
+// The transition's two layers on one band. The hidden channels never leave registers.
+// One chunk's second product and the next one's first go to the matrix cores together.
+#pragma once
+
+#include "pair/transition.cuh"
+
+using Weights = WeightStream<2>;
+
+using Hidden = Fragment[CHUNK / Product::kStepDepth];
+
+WARPKILN_INLINE void activate(Hidden& fragments, const Sums<2 * CHUNK>& sums) {
+  Sums<CHUNK> hidden;
+#pragma unroll
+  for (int index = 0; index < CHUNK / 2; ++index) {
+    hidden[index] = silu(sums[gate_index<T>(index)]) * sums[value_index<T>(index)];
+  }
+  Product::chain(fragments, hidden);
+}
+
+/// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream.
+template <int CHUNKS>
+WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights) {
+  Sums<2 * CHUNK> sums;
+  Hidden hidden;
+  Chunk tiles = weights.acquire();
+  Product::start(sums, band.steps, tiles.up, false);
+  Product::finish(sums);
+#pragma unroll 1
+  for (int chunk = 1; chunk < CHUNKS; ++chunk) {
+    activate(hidden, sums);
+    const Chunk next = weights.acquire();
+    Product::start(results, hidden, tiles.down, true);
+    Product::start(sums, band.steps, next.up, false);
+    Product::finish(results, sums);
+    weights.release(1);
+    tiles = next;
+  }
+  activate(hidden, sums);
+  Product::start(results, hidden, tiles.down, true);
+  Product::finish(results);
+  weights.release();
+}
