@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "ops/diffusion/descriptions.hpp"
+#include "ops/diffusion/planners.hpp"
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
 #include "ops/pair/descriptions.hpp"
@@ -48,6 +50,10 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
               [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
+      OpEntry{"adaptive_layer_norm",
+              [] { return make_forward(describe_adaptive_layer_norm(), adaptive_layer_norm_planner()); }},
+      OpEntry{"adaptive_layer_norm_backward",
+              [] { return make_backward(describe_adaptive_layer_norm(), adaptive_layer_norm_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

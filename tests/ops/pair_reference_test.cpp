@@ -85,8 +85,12 @@ struct Example {
 };
 
 std::vector<JsonField> examples() {
-  const fs::path file = source_dir() / "tests/ops/fixtures/pair_stack.json";
-  return JsonField::parse(read_text(file), file).items();
+  std::vector<JsonField> all;
+  for (const char* fixture : {"pair_stack.json", "diffusion.json"}) {
+    const fs::path file = source_dir() / "tests/ops/fixtures" / fixture;
+    std::ranges::copy(JsonField::parse(read_text(file), file).items(), std::back_inserter(all));
+  }
+  return all;
 }
 
 void check_probes(const Example& example, const JsonField& results) {

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/description/op_description.hpp"
+
+namespace warpkiln::detail {
+
+OpDescription describe_adaptive_layer_norm();
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/common/planner.hpp"
+
+namespace warpkiln::detail {
+
+Planner adaptive_layer_norm_planner();
+Planner adaptive_layer_norm_backward_planner();
+
+}  // namespace warpkiln::detail

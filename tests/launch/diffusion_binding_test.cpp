@@ -1,0 +1,38 @@
+// How the diffusion ops read their tensors' shapes, and what they refuse.
+#include "launch/fake_gpu.hpp"
+
+namespace warpkiln::test {
+namespace {
+
+using Tensors = std::vector<NamedTensor>;
+using Shape = List<std::int64_t>;
+
+NamedTensor tensor(std::string_view name, Shape shape) { return {name, {device_pointer(0), bf16, shape}}; }
+
+struct DiffusionBinding : FakeGpu {
+  std::size_t workspace(const std::string& op, const Tensors& tensors) const {
+    return runtime.op(op).bind(nullptr, tensors).workspace_bytes();
+  }
+
+  std::size_t adaptive_workspace(Shape x, Shape cond) const {
+    return workspace("adaptive_layer_norm", {tensor("x", x), tensor("cond", cond), tensor("w_scale", {768, 384}),
+                                             tensor("w_shift", {768, 384}), tensor("y", x)});
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(DiffusionBinding, "shared conditioning is projected once, however its leading axes are given") {
+  constexpr std::size_t kEntryBytes = std::size_t{100} * (384 + 2 * 768) * 2;  // The normed cond, scale and shift.
+  const std::size_t once = adaptive_workspace({5, 100, 768}, {100, 384});
+  CHECK(adaptive_workspace({1, 5, 100, 768}, {1, 1, 100, 384}) == once);
+  CHECK(adaptive_workspace({50, 100, 768}, {1, 100, 384}) == once);
+  CHECK(adaptive_workspace({2, 5, 100, 768}, {2, 100, 384}) == once + kEntryBytes);
+}
+
+TEST_CASE_METHOD(DiffusionBinding, "conditioning that does not go with the samples is refused") {
+  CHECK_THAT(error_of([&] { adaptive_workspace({5, 100, 768}, {2, 100, 384}); }), has("a multiple of that of cond"));
+  CHECK_THAT(error_of([&] { adaptive_workspace({5, 100, 768}, {5, 99, 384}); }), has("U = 99"));
+}
+
+}  // namespace warpkiln::test
