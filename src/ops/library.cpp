@@ -54,6 +54,11 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_adaptive_layer_norm(), adaptive_layer_norm_planner()); }},
       OpEntry{"adaptive_layer_norm_backward",
               [] { return make_backward(describe_adaptive_layer_norm(), adaptive_layer_norm_backward_planner()); }},
+      OpEntry{"conditioned_transition",
+              [] { return make_forward(describe_conditioned_transition(), conditioned_transition_planner()); }},
+      OpEntry{
+          "conditioned_transition_backward",
+          [] { return make_backward(describe_conditioned_transition(), conditioned_transition_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

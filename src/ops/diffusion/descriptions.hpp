@@ -5,5 +5,6 @@
 namespace warpkiln::detail {
 
 OpDescription describe_adaptive_layer_norm();
+OpDescription describe_conditioned_transition();
 
 }  // namespace warpkiln::detail

@@ -6,5 +6,7 @@ namespace warpkiln::detail {
 
 Planner adaptive_layer_norm_planner();
 Planner adaptive_layer_norm_backward_planner();
+Planner conditioned_transition_planner();
+Planner conditioned_transition_backward_planner();
 
 }  // namespace warpkiln::detail

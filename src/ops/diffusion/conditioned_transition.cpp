@@ -1,0 +1,77 @@
+#include "ops/common/params.hpp"
+#include "ops/description/vocabulary.hpp"
+#include "ops/diffusion/descriptions.hpp"
+#include "ops/diffusion/samples.hpp"
+#include "ops/reference/layers.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+using namespace reference;
+
+std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+  return {of_samples(activation("x", "The input", {}), "C"),
+          shared_by_samples(activation("cond", "The conditioning", {}), "Cc"),
+          weights("w_a", "The hidden gate's weights", {"hidden", "C"}),
+          weights("w_b", "The hidden value's weights", {"hidden", "C"}),
+          weights("w_s", "The output's weights", {"C", "hidden"}),
+          weights("w_g", "Makes the output's gate", {"C", "Cc"}),
+          bias("b_g", "Goes with w_g", {"C"}),
+          of_samples(optional(activation("residual", "Is added to the result", {})), "C"),
+          of_samples(output("y", "The output", {}), "C")};
+}
+
+double flops(const Params& params) {
+  return 2 * amount(params, "U") * amount(params, "C") *
+         (3 * amount(params, "S") * amount(params, "hidden") + amount(params, "B") * amount(params, "Cc"));
+}
+
+Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
+  const Array x = tape.read("x", own_rows(grid));
+  const Array hidden = silu_gate(tape, linear(tape, x, tape.read("w_a")), linear(tape, x, tape.read("w_b")));
+  const Array gate = linear(tape, tape.read("cond", shared_rows(params, grid)), tape.read("w_g"), tape.read("b_g"));
+  const Array y = sigmoid_gate(tape, gate, linear(tape, hidden, tape.read("w_s")));
+  const Array residual = tape.read("residual", own_rows(grid));
+  return residual ? add(tape, residual, y) : y;
+}
+
+OpDescription::Cases cases() {
+  const Factor views{"",
+                     "",
+                     {"", {{"x", padded()}, {"residual", padded()}, {"w_a", padded()}}},
+                     {"", {{"cond", unaligned()}, {"w_s", unaligned()}, {"b_g", shifted()}}},
+                     {"", {{"x", ordered({1, 0, 2})}, {"cond", broadcast({0})}, {"w_g", reversed()}}}};
+  const auto family = [&](std::size_t count, const Factor& shapes) {
+    return mix_cases(count, {shapes, all_modes(), sample_counts(), views, weight_dtypes(), on_or_off("has_residual"),
+                             on_or_off("has_b_g")});
+  };
+  std::vector<OpCase> small =
+      family(9, {"C=128 Cc=128 hidden=256", "C=8 Cc=24 hidden=8", "C=72 Cc=40 hidden=200", "C=32 Cc=120 hidden=64"});
+  append(small, family(9, {"C=768 Cc=384 hidden=1536", "C=136 Cc=520 hidden=72", "C=1024 Cc=1024 hidden=4096",
+                           "C=64 Cc=136 hidden=128"}));
+  append(small, listed_cases({"backend=hopper C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_residual=true",
+                              "backend=hopper C=128 Cc=128 hidden=256 B=5 U=5501", "backend=hopper B=1 U=193 dtype=f32",
+                              "U=0 has_residual=true", "S=0 B=2 U=5 dtype=f32"}));
+  return {small,
+          large_cases("U=769 dtype=f32 has_residual=true", "C=128 Cc=128 hidden=256 B=1 U=3400000", "U=280000 B=1")};
+}
+
+}  // namespace
+
+OpDescription describe_conditioned_transition() {
+  ParamSpec hidden = channel_count("hidden", "Hidden channels", 1536);
+  hidden.max = 4096;
+  return {.name = "conditioned_transition",
+          .summary = "y = sigmoid(w_g cond + b_g) * w_s (silu(w_a x) * w_b x)",
+          .statics = unmasked_statics({channel_count("C", "Channels of x", 768),
+                                       channel_count("Cc", "Channels of cond", 384), hidden, usually_given("b_g")}),
+          .sizes = sample_sizes(),
+          .tensors = tensors,
+          .size_rules = {whole_samples("cond")},
+          .flops = flops,
+          .maths = maths,
+          .is_module = true,
+          .cases = cases};
+}
+
+}  // namespace warpkiln::detail
