@@ -59,6 +59,10 @@ std::span<const OpEntry> op_library() {
       OpEntry{
           "conditioned_transition_backward",
           [] { return make_backward(describe_conditioned_transition(), conditioned_transition_backward_planner()); }},
+      OpEntry{"layer_norm_linear",
+              [] { return make_forward(describe_layer_norm_linear(), layer_norm_linear_planner()); }},
+      OpEntry{"layer_norm_linear_backward",
+              [] { return make_backward(describe_layer_norm_linear(), layer_norm_linear_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

@@ -6,5 +6,6 @@ namespace warpkiln::detail {
 
 OpDescription describe_adaptive_layer_norm();
 OpDescription describe_conditioned_transition();
+OpDescription describe_layer_norm_linear();
 
 }  // namespace warpkiln::detail

@@ -8,5 +8,7 @@ Planner adaptive_layer_norm_planner();
 Planner adaptive_layer_norm_backward_planner();
 Planner conditioned_transition_planner();
 Planner conditioned_transition_backward_planner();
+Planner layer_norm_linear_planner();
+Planner layer_norm_linear_backward_planner();
 
 }  // namespace warpkiln::detail

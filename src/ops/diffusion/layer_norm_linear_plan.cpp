@@ -1,0 +1,61 @@
+// One linear layer, which fuses the norm where rows fit in registers.
+#include "ops/common/linear.hpp"
+#include "ops/common/products.hpp"
+#include "ops/diffusion/planners.hpp"
+#include "ops/diffusion/sample_rows.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+using Phase = PlanBuilder::Phase;
+
+Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  return {activations_are_contiguous(statics, tensors)};
+}
+
+std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
+  return usual_requirements(statics, tensors, "M");
+}
+
+void forward(PlanBuilder& builder) {
+  WeightPacker packer(builder, Phase::prepare);
+  const Linear layer(packer, {Weight::of(builder, "weight", "bias")});
+  packer.launch();
+  const std::string x = contiguous_input(builder, "x");
+  layer.run(builder, "y", x, "M", kNull, Norm::of(builder, "layer", "norm_"),
+            layer.in_bands() ? kNull : scratch(builder, "normed", "M * C"));
+}
+
+void backward(PlanBuilder& builder) {
+  const Weight weight = Weight::of(builder, "weight");
+  const RowNorm norm{Norm::of(builder, "layer", "norm_"), RowGrid::flat("M"), weight.columns};
+  const auto rows = [&](const std::string& address) { return RowView::plain(norm.grid, {address, "C"}); };
+  const std::string x = contiguous_input(builder, "x");
+  const std::string grad_y = contiguous_input(builder, "grad_y");
+  const std::string normed = scratch(builder, "normed", "M * C");  // Then its gradient.
+  if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(normed), rows(x));
+  layer_gradients(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {normed, "C"}, "M", weight.columns);
+  if (wanted(builder, "x") == kNull && !norm.norm.wants_gradients()) return;
+
+  WeightPacker packer(builder, Phase::run);
+  const Linear to_input = Linear::transposed(packer, {weight}, weight.rows);
+  packer.launch();
+  to_input.run(builder, normed, grad_y, "M");
+  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows(normed));
+}
+
+}  // namespace
+
+Planner layer_norm_linear_planner() {
+  return {with_layer_templates({"norm_rows"}, false), {"aligned"}, variant_tests, requirements, forward};
+}
+
+Planner layer_norm_linear_backward_planner() {
+  return {with_layer_templates({"norm_rows", "norm_rows_backward"}, true),
+          {"aligned"},
+          variant_tests,
+          requirements,
+          backward};
+}
+
+}  // namespace warpkiln::detail
