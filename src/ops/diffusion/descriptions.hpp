@@ -7,5 +7,6 @@ namespace warpkiln::detail {
 OpDescription describe_adaptive_layer_norm();
 OpDescription describe_conditioned_transition();
 OpDescription describe_layer_norm_linear();
+OpDescription describe_gated_projection();
 
 }  // namespace warpkiln::detail

@@ -10,5 +10,7 @@ Planner conditioned_transition_planner();
 Planner conditioned_transition_backward_planner();
 Planner layer_norm_linear_planner();
 Planner layer_norm_linear_backward_planner();
+Planner gated_projection_planner();
+Planner gated_projection_backward_planner();
 
 }  // namespace warpkiln::detail

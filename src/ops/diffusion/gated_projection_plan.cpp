@@ -1,0 +1,113 @@
+// Narrow rows take one kernel. Wide ones are gated in a pass of their own; the product's epilogue does the rest.
+#include "ops/common/gates.hpp"
+#include "ops/common/linear.hpp"
+#include "ops/common/products.hpp"
+#include "ops/diffusion/planners.hpp"
+#include "ops/diffusion/sample_rows.hpp"
+#include "ops/diffusion/scaled_linear.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+using Phase = PlanBuilder::Phase;
+
+Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  return {activations_are_contiguous(statics, tensors)};
+}
+
+class GatedProjection {
+ public:
+  GatedProjection(PlanBuilder& builder, Phase phase)
+      : builder_(builder),
+        packer_(builder, phase),
+        weight_(Weight::of(builder, "weight")),
+        gate_{RowGrid::flat(kSampleRows),
+              weight_.columns,
+              {contiguous_input(builder, "gate"), "C"},
+              {contiguous_input(builder, "x"), "C"}},
+        dropout_(contiguous_input(builder, "dropout_scale")) {}
+
+  void forward() {
+    const std::string residual = contiguous_input(builder_, "residual");
+    if (fits_bands(builder_, weight_.columns, kPairedBandBytes)) return launch_in_bands(residual);
+    if (dropout_ == kNull) {
+      const Linear layer(packer_, {weight_});
+      layer.run(builder_, "y", pack_and_gate(), kSampleRows, residual);
+    } else {
+      const ScaledLinear layer(packer_, weight_, false);
+      layer.run(builder_, "y", pack_and_gate(), dropout_, residual);
+    }
+  }
+
+  void backward() {
+    std::string grads = contiguous_input(builder_, "grad_y");
+    const Linear to_input = Linear::transposed(packer_, {weight_}, weight_.rows);
+    packer_.launch();
+    pass_residual_gradient(builder_, grads, "N");
+    if (dropout_ != kNull) {
+      Modulation{weight_.rows, "plain"}.forward(builder_, scratch(builder_, "kept", "S * U * N"), grads,
+                                                {dropout_, "N"});
+      grads = "kept";
+    }
+    const std::string grad_x = gradient_or_scratch("x");
+    const std::string gated = wanted(builder_, "weight") == kNull ? kNull : scratch(builder_, "gated", "S * U * C");
+    to_input.run(builder_, grad_x, grads, kSampleRows);
+    gate_.backward(builder_, {gradient_or_scratch("gate"), "C"}, grad_x, grad_x, gated);
+    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {gated, "C"}, kSampleRows, weight_.columns);
+  }
+
+ private:
+  std::string gradient_or_scratch(const std::string& name) {
+    const std::string gradient = wanted(builder_, name);
+    return gradient != kNull ? gradient : scratch(builder_, "unwanted_" + name, "S * U * C");
+  }
+
+  /// Returns the address of the gated input.
+  std::string pack_and_gate() {
+    packer_.launch();
+    gate_.forward(builder_, scratch(builder_, "gated", "S * U * C"), kNull);
+    return "gated";
+  }
+
+  void launch_in_bands(const std::string& residual) {
+    const PackedWeights packed = packer_.stack({weight_}, round_up(weight_.rows, packer_.group()),
+                                               round_up(weight_.columns, packer_.group()), Packing::for_bands());
+    packer_.launch();
+    Params statics = band_statics(builder_);
+    statics.insert(
+        {{"K", weight_.columns}, {"N", weight_.rows}, {"SCALED", dropout_ != kNull}, {"RESIDUAL", residual != kNull}});
+    builder_.launch("gated_rows", statics,
+                    with_samples({{"y", "y"},
+                                  {"x", gate_.value.address},
+                                  {"gate", gate_.gate.address},
+                                  {"weights", packed.weights},
+                                  {"scale", dropout_},
+                                  {"residual", residual}}));
+  }
+
+  PlanBuilder& builder_;
+  WeightPacker packer_;
+  Weight weight_;
+  RowGate gate_;
+  std::string dropout_;
+};
+
+}  // namespace
+
+Planner gated_projection_planner() {
+  return {with_layer_templates({"gated_rows", "gate_rows", "scaled_linear_hopper", "scaled_linear_portable"}, false),
+          {"aligned"},
+          variant_tests,
+          sample_requirements,
+          [](PlanBuilder& builder) { GatedProjection(builder, Phase::prepare).forward(); }};
+}
+
+Planner gated_projection_backward_planner() {
+  return {with_layer_templates({"gate_rows", "modulate_rows"}, true),
+          {"aligned"},
+          variant_tests,
+          sample_requirements,
+          [](PlanBuilder& builder) { GatedProjection(builder, Phase::run).backward(); }};
+}
+
+}  // namespace warpkiln::detail
