@@ -35,4 +35,18 @@ TEST_CASE_METHOD(DiffusionBinding, "conditioning that does not go with the sampl
   CHECK_THAT(error_of([&] { adaptive_workspace({5, 100, 768}, {5, 99, 384}); }), has("U = 99"));
 }
 
+TEST_CASE_METHOD(DiffusionBinding, "rms_norm refuses a mixture of its two forms") {
+  const auto error_with = [&](Tensors tensors) {
+    tensors.insert(tensors.end(), {tensor("x", {4, 16}), tensor("y", {4, 16})});
+    return error_of([&] { workspace("rms_norm", tensors); });
+  };
+  const NamedTensor cond = tensor("cond", {4, 8});
+  const NamedTensor scale = tensor("w_scale", {16, 8});
+  const NamedTensor shift = tensor("w_shift", {16, 8});
+  CHECK_THAT(error_with({scale, shift}), has("there is no cond"));
+  CHECK_THAT(error_with({cond, scale}), has("w_shift is missing"));
+  CHECK_THAT(error_with({cond, scale, shift, tensor("weight", {16})}), has("weight is given"));
+  CHECK_THAT(error_with({cond, scale, shift, tensor("gate", {4, 16})}), has("w_gate is missing"));
+}
+
 }  // namespace warpkiln::test

@@ -12,5 +12,7 @@ Planner layer_norm_linear_planner();
 Planner layer_norm_linear_backward_planner();
 Planner gated_projection_planner();
 Planner gated_projection_backward_planner();
+Planner rms_norm_planner();
+Planner rms_norm_backward_planner();
 
 }  // namespace warpkiln::detail
