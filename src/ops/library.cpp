@@ -68,6 +68,8 @@ std::span<const OpEntry> op_library() {
               [] { return make_backward(describe_gated_projection(), gated_projection_backward_planner()); }},
       OpEntry{"rms_norm", [] { return make_forward(describe_rms_norm(), rms_norm_planner()); }},
       OpEntry{"rms_norm_backward", [] { return make_backward(describe_rms_norm(), rms_norm_backward_planner()); }},
+      OpEntry{"rope", [] { return make_forward(describe_rope(), rope_planner()); }},
+      OpEntry{"rope_backward", [] { return make_backward(describe_rope(), rope_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

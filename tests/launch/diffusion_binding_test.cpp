@@ -49,4 +49,9 @@ TEST_CASE_METHOD(DiffusionBinding, "rms_norm refuses a mixture of its two forms"
   CHECK_THAT(error_with({cond, scale, shift, tensor("gate", {4, 16})}), has("w_gate is missing"));
 }
 
+TEST_CASE_METHOD(DiffusionBinding, "rope refuses more pairs than a head has") {
+  const Tensors tensors{tensor("x", {4, 2, 16}), tensor("cos", {4, 9}), tensor("sin", {4, 9}), tensor("y", {4, 2, 16})};
+  CHECK_THAT(error_of([&] { workspace("rope", tensors); }), has("a head has 16"));
+}
+
 }  // namespace warpkiln::test

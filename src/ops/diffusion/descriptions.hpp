@@ -9,5 +9,6 @@ OpDescription describe_conditioned_transition();
 OpDescription describe_layer_norm_linear();
 OpDescription describe_gated_projection();
 OpDescription describe_rms_norm();
+OpDescription describe_rope();
 
 }  // namespace warpkiln::detail

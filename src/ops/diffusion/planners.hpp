@@ -14,5 +14,7 @@ Planner gated_projection_planner();
 Planner gated_projection_backward_planner();
 Planner rms_norm_planner();
 Planner rms_norm_backward_planner();
+Planner rope_planner();
+Planner rope_backward_planner();
 
 }  // namespace warpkiln::detail
