@@ -86,7 +86,7 @@ struct Example {
 
 std::vector<JsonField> examples() {
   std::vector<JsonField> all;
-  for (const char* fixture : {"pair_stack.json", "msa.json"}) {
+  for (const char* fixture : {"pair_stack.json", "diffusion.json", "msa.json"}) {
     const fs::path file = source_dir() / "tests/ops/fixtures" / fixture;
     std::ranges::copy(JsonField::parse(read_text(file), file).items(), std::back_inserter(all));
   }
