@@ -4,6 +4,7 @@
 
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
+#include "ops/message/relative_position.hpp"
 #include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
 #include "ops/pair/planners.hpp"
@@ -48,6 +49,10 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_attention_pair_bias(), attention_pair_bias_planner()); }},
       OpEntry{"attention_pair_bias_backward",
               [] { return make_backward(describe_attention_pair_bias(), attention_pair_bias_backward_planner()); }},
+      OpEntry{"relative_position",
+              [] { return make_forward(describe_relative_position(), relative_position_planner()); }},
+      OpEntry{"relative_position_backward",
+              [] { return make_backward(describe_relative_position(), relative_position_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

@@ -83,6 +83,11 @@ std::optional<SizeValues> DescribedOp::rows_to_check(const Params& params, const
   return reference::rows_of(cheap ? reference::whole_grid(extents) : reference::sampled_grid(extents, most), extents);
 }
 
+std::optional<SizeValues> DescribedOp::example_integers(const Params& params, const TensorSpec& input) const {
+  if (input.dtype != "index_dtype" || description_.example_index == nullptr) return std::nullopt;
+  return description_.example_index(params);
+}
+
 double DescribedOp::single_band(const Params& statics) {
   Params exact = statics;
   exact.emplace("precision", "ieee");  // An op without products has no precision to lose.

@@ -11,6 +11,7 @@ class DescribedOp : public OpDefinition {
   std::vector<Requirement> requirements(const Params& statics) const final;
   Cost cost(const Params& params) const override;
   std::optional<SizeValues> rows_to_check(const Params& params, const TensorSpec& output) const final;
+  std::optional<SizeValues> example_integers(const Params& params, const TensorSpec& input) const final;
 
  protected:
   DescribedOp(std::string name, std::string summary, std::vector<ParamSpec> statics, OpDescription description,

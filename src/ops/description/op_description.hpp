@@ -33,6 +33,8 @@ struct OpDescription {
   bool is_module = false;            // It chains several products, and so gets twice the error band.
   std::int64_t sampled_rows = 1024;  // Of a large problem.
   Cases (*cases)();
+  /// Test data for the tensors of `index_dtype`.
+  SizeValues (*example_index)(const Params& params) = nullptr;
 };
 
 std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner);

@@ -1,0 +1,38 @@
+#include "ops/message/indices.hpp"
+
+#include <array>
+#include <random>
+
+#include "ops/description/vocabulary.hpp"
+
+namespace warpkiln::detail {
+
+ParamSpec index_dtype_param() {
+  return {.name = "index_dtype",
+          .kind = ParamSpec::Kind::dtype,
+          .doc = "Of the indices",
+          .fallback = i64,
+          .choices = {"i32", "i64"}};
+}
+
+TensorSpec index_tensor(std::string name, std::string doc, Strings shape) {
+  TensorSpec spec = activation(std::move(name), std::move(doc), std::move(shape));
+  spec.dtype = "index_dtype";
+  spec.differentiable = false;
+  return spec;
+}
+
+SizeValues scattered_indices(std::int64_t count, std::int64_t bound) {
+  constexpr std::int64_t kFar = 2'000'000'000;
+  constexpr std::size_t kStrayPeriod = 61;
+  const std::array<std::int64_t, 4> strays{-1, bound, kFar, -kFar};
+  std::minstd_rand random(static_cast<unsigned>(count));
+  SizeValues indices(static_cast<std::size_t>(count));
+  for (std::size_t at = 0; at < indices.size(); ++at) {
+    indices[at] = at % kStrayPeriod == 3 ? strays.at(at / kStrayPeriod % strays.size())
+                                         : static_cast<std::int64_t>(random()) % bound;
+  }
+  return indices;
+}
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,67 @@
+#include "base/fail.hpp"
+#include "ops/common/products.hpp"
+#include "ops/common/views.hpp"
+#include "ops/message/relative_position.hpp"
+
+namespace warpkiln::detail {
+namespace {
+
+Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  return {all_contiguous(statics, tensors, {"grad_y"})};
+}
+
+std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
+  return usual_requirements(statics, tensors, "M");
+}
+
+Params table_statics(const PlanBuilder& builder) {
+  const Params& statics = builder.statics();
+  return {{"T", statics.at("dtype")},
+          {"INDEX_T", statics.at("index_dtype")},
+          {"C", statics.at("C")},
+          {"BUCKETS", statics.at("buckets")}};
+}
+
+void forward(PlanBuilder& builder) {
+  builder.launch("look_up_rows", table_statics(builder),
+                 {{"y", "y"},
+                  {"bucket", "bucket"},
+                  {"bucket_stride", "bucket.stride0"},
+                  {"table", "table"},
+                  {"row_stride", "table.stride0"},
+                  {"column_stride", "table.stride1"},
+                  {"bias", given(builder, "bias")},
+                  {"bias_stride", view_of(builder, "bias").strides[0]},
+                  {"rows", "M"}});
+}
+
+void backward(PlanBuilder& builder) {
+  const std::string grad_y = readable(builder, "grad_y", builder.variant("aligned")).address;
+  Parts parts{kNull, "min(ceil_div(M, 256), max(1, 4 * sm_count / ceil_div(C, 32)))", "(buckets + 1) * C"};
+  parts.reserve(builder, "table");
+  builder.launch("sum_buckets", table_statics(builder),
+                 {{"parts", parts.address},
+                  {"source", grad_y},
+                  {"bucket", "bucket"},
+                  {"bucket_stride", "bucket.stride0"},
+                  {"rows", "M"},
+                  {"slices", parts.slices}});
+  const auto finish = [&](const std::string& name, const std::string& first_row, const std::string& rows) {
+    if (wanted(builder, name) == kNull) return;
+    sum_parts(builder, wanted(builder, name), dtype_of(builder.statics(), "dtype"),
+              {fmt::format("{} + {} * C * 4", parts.address, first_row), parts.width}, parts.slices, rows + " * C",
+              true);
+  };
+  finish("table", "0", "buckets");
+  finish("bias", "buckets", "1");
+}
+
+}  // namespace
+
+Planner relative_position_planner() { return {{"look_up_rows"}, {}, nullptr, requirements, forward}; }
+
+Planner relative_position_backward_planner() {
+  return {{"sum_buckets", "sum_rows", "copy_strided"}, {"aligned"}, variant_tests, requirements, backward};
+}
+
+}  // namespace warpkiln::detail
