@@ -4,6 +4,7 @@
 
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
+#include "ops/message/mpnn.hpp"
 #include "ops/message/relative_position.hpp"
 #include "ops/pair/descriptions.hpp"
 #include "ops/pair/gated_gemm.hpp"
@@ -53,6 +54,11 @@ std::span<const OpEntry> op_library() {
               [] { return make_forward(describe_relative_position(), relative_position_planner()); }},
       OpEntry{"relative_position_backward",
               [] { return make_backward(describe_relative_position(), relative_position_backward_planner()); }},
+      OpEntry{"mpnn_message", [] { return make_forward(describe_mpnn_message(), mpnn_planner()); }},
+      OpEntry{"mpnn_message_backward", [] { return make_backward(describe_mpnn_message(), mpnn_backward_planner()); }},
+      OpEntry{"mpnn_edge_update", [] { return make_forward(describe_mpnn_edge_update(), mpnn_planner()); }},
+      OpEntry{"mpnn_edge_update_backward",
+              [] { return make_backward(describe_mpnn_edge_update(), mpnn_backward_planner()); }},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

@@ -1,0 +1,160 @@
+// What the layers on a graph's edges and their backward share. A warp takes one residue at a time, and its edges in
+// bands of sixteen, so a sum over neighbours never leaves the warp.
+#pragma once
+
+#include "device/band/panel.cuh"
+#include "message/edge_values.cuh"
+#include "message/gelu.cuh"
+
+using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
+using Rows = Band<T, C, PADDED_C>;
+
+/// The weights stay in shared memory if they all fit. If not, the whole block fetches each matrix when it is needed.
+class Layers {
+  using Matrix = SnugTile<T, PADDED_C, PADDED_C>;
+  static constexpr int kBiases = (RESIDENT ? MATRICES : 1) * Matrix::kBytes;
+  static constexpr int kNorm = kBiases + 4 * LAYERS * PADDED_C;
+
+ public:
+  static constexpr int kBytes = kNorm + 8 * PADDED_C;
+
+  /// Synchronises the block.
+  WARPKILN_INLINE Layers(const T* weights, const float* biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias)
+      : weights_(weights) {
+#pragma unroll 1
+    for (int matrix = 0; RESIDENT && matrix < MATRICES; ++matrix) fetch(matrix);
+    for (int at = threadIdx.x; at < LAYERS * PADDED_C; at += THREADS) number(kBiases, at) = biases[at];
+    for (int column = threadIdx.x; UPDATES && column < PADDED_C; column += THREADS) {
+      number(kNorm, column) = norm_weight != nullptr && column < C ? float(norm_weight[column]) : 1.0F;
+      number(kNorm, PADDED_C + column) = norm_bias != nullptr && column < C ? float(norm_bias[column]) : 0.0F;
+    }
+    wait();
+  }
+
+  /// values += band matrix^T.
+  WARPKILN_INLINE void multiply(Values& values, const Rows& band, int matrix) const {
+    if constexpr (!RESIDENT) {
+      __syncthreads();
+      fetch(matrix);
+      wait();
+    }
+    Product::start(values, band.steps, place_of(matrix), true);
+    Product::finish(values);
+  }
+
+  static WARPKILN_INLINE void set_to_bias(Values& values, int layer) {
+#pragma unroll
+    for (int at = 0; at < PADDED_C / 2; at += 4) {
+      const auto pair =
+          shared_at<float2>(shared_base() + kBiases + 4 * (layer * PADDED_C + 2 * at + lane_id() % 4 * 2));
+      values[at] = values[at + 2] = pair.x;
+      values[at + 1] = values[at + 3] = pair.y;
+    }
+  }
+
+  static WARPKILN_INLINE float gain(int column) { return number(kNorm, column); }
+  static WARPKILN_INLINE float shift(int column) { return number(kNorm, PADDED_C + column); }
+
+ private:
+  static WARPKILN_INLINE float& number(int table, int at) { return shared_at<float>(shared_base() + table + 4 * at); }
+  static WARPKILN_INLINE Matrix place_of(int matrix) { return Matrix{shared_base()}[RESIDENT ? matrix : 0]; }
+
+  WARPKILN_INLINE void fetch(int matrix) const {
+    load_whole_tile_async<THREADS>(place_of(matrix), weights_ + matrix * PADDED_C * PADDED_C, PADDED_C, threadIdx.x);
+  }
+
+  static WARPKILN_INLINE void wait() {
+    commit_async_copies();
+    wait_async_copies<0>();
+    if constexpr (WGMMA) fence_async_proxy();
+    __syncthreads();
+  }
+
+  const T* weights_;
+};
+
+/// A lane's two edges: their rows of e, q and r, and their masks. An edge that does not exist has no rows, and mask 0.
+struct Edges {
+  LaneRowNumbers own;
+  LaneRowNumbers residue;
+  LaneRowNumbers neighbour;
+  float mask[2];
+};
+
+struct Graph {
+  const INDEX_T* index;
+  GridStrides index_strides;
+  const MASK_T* mask;
+  GridStrides mask_strides;
+  u32 residues;  // Of the whole batch.
+  u32 length;
+  u32 neighbours;
+
+  static WARPKILN_INLINE u32 residue_step() { return gridDim.x * WARPGROUPS * 4; }
+
+  /// Warps that must multiply together go on together, so `visit` may get residues past the end.
+  template <class Visit>
+  WARPKILN_INLINE void for_each_residue(Visit visit) const {
+    const u32 lead = warp_id() / 4 * gridDim.x * 4;
+    const u32 end = RESIDENT ? residues : residues + lead;
+    for (u32 first = lead + blockIdx.x * 4; first < end; first += residue_step()) visit(first + warp_id() % 4);
+  }
+
+  WARPKILN_INLINE LaneRowNumbers rows(u32 residue, u32 first) const {
+    const u32 start = residue * neighbours;
+    return LaneRowNumbers::from(start + first, residue < residues ? start + neighbours : 0);
+  }
+
+  WARPKILN_INLINE LaneRowNumbers rows_after(u32 residue, u32 first) const {
+    return first + 16 < neighbours ? rows(residue, first + 16) : rows(residue + residue_step(), 0);
+  }
+
+  WARPKILN_INLINE Edges edges(u32 residue, u32 first) const {
+    Edges edges{rows(residue, first), {{-1, -1}}, {{-1, -1}}, {0, 0}};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (edges.own.of[half] < 0) continue;
+      const GridPlace place{residue / length, residue % length, first + lane_id() / 4 + 8 * half};
+      const u64 named = index[place.offset(index_strides)];
+      edges.residue.of[half] = residue;
+      edges.neighbour.of[half] = named < length ? int(residue - place.outer + named) : -1;
+      edges.mask[half] = mask != nullptr ? float(mask[place.offset(mask_strides)]) : 1.0F;
+    }
+    return edges;
+  }
+};
+
+/// Takes the edges to the last layer's output. Between layers, `activate(layer)` applies the GELU to `values`.
+template <class Activate>
+WARPKILN_INLINE void run_layers(Values& values, const Layers& layers, const Edges& edges, const T* e, const T* q,
+                                const T* r, Activate activate) {
+  Rows band;
+  band.load(e, edges.own);
+  read_rows(q, edges.residue, [&](int at, float element) { values[at] = element; });
+  read_rows(r, edges.neighbour, [&](int at, float element) { values[at] += element; });
+  band.ready_for<Product>();
+#pragma unroll 1
+  for (int layer = 0;; ++layer) {
+    layers.multiply(values, band, layer);
+    if (layer == LAYERS - 1) break;
+    activate(layer);
+    Product::chain(band.steps, values);
+    Layers::set_to_bias(values, layer + 1);
+  }
+}
+
+WARPKILN_INLINE void apply_dropout(Values& values, const T* dropout, LaneRowNumbers rows) {
+  if (dropout != nullptr) read_rows(dropout, rows, [&](int at, float element) { values[at] *= element; });
+}
+
+/// Adds e, and brings each row to mean 0 and variance 1. Returns the two rows' scales.
+WARPKILN_INLINE float2 add_and_normalise(Values& values, const T* e, LaneRowNumbers rows, float eps) {
+  read_rows(e, rows, [&](int at, float element) { values[at] += element; });
+  const RowMeans mean([&](int at, int) { return values[at]; });
+  for_each_value([&](int at, int half, int) { values[at] -= mean.of[half]; });
+  const RowMeans variance([&](int at, int) { return values[at] * values[at]; });
+  const auto scale_of = [&](int half) { return rows.of[half] < 0 ? 0.0F : rsqrtf(variance.of[half] + eps); };
+  const float2 scale{scale_of(0), scale_of(1)};
+  for_each_value([&](int at, int half, int) { values[at] *= half == 0 ? scale.x : scale.y; });
+  return scale;
+}
