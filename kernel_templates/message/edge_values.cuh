@@ -23,9 +23,16 @@ WARPKILN_INLINE void for_each_value(Visit visit) {
   }
 }
 
+/// Or the compiler works out every matrix's addresses ahead of the loops, and spills them.
+template <class Pointer>
+WARPKILN_INLINE void keep_addresses_here(Pointer& matrix, LaneRowNumbers& rows) {
+  asm volatile("" : "+r"(rows.of[0]), "+r"(rows.of[1]), "+l"(matrix));
+}
+
 /// Calls `take(at, element)` likewise, with zeros where the matrix has no such row or column.
 template <class Take>
 WARPKILN_INLINE void read_rows(const T* matrix, LaneRowNumbers rows, Take take) {
+  keep_addresses_here(matrix, rows);
 #pragma unroll
   for (int piece = 0; piece < 2 * kGroups; ++piece) {
     const auto elements = Piece<T>::load_if(rows.of[piece % 2] >= 0 && has_group(piece / 2),
@@ -38,6 +45,7 @@ WARPKILN_INLINE void read_rows(const T* matrix, LaneRowNumbers rows, Take take) 
 /// Stores `make(at)`, which is called once for each value.
 template <class Make>
 WARPKILN_INLINE void write_rows(T* matrix, LaneRowNumbers rows, Make make) {
+  keep_addresses_here(matrix, rows);
 #pragma unroll
   for (int piece = 0; piece < 2 * kGroups; ++piece) {
     const auto elements = Piece<T>::of([&](int index) { return make(sum_index<T>(piece / 2, piece % 2, index)); });
