@@ -7,6 +7,8 @@
 #include "ops/diffusion/planners.hpp"
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
+#include "ops/message/mpnn.hpp"
+#include "ops/message/relative_position.hpp"
 #include "ops/msa/descriptions.hpp"
 #include "ops/msa/planners.hpp"
 #include "ops/pair/descriptions.hpp"
@@ -83,6 +85,13 @@ std::span<const OpEntry> op_library() {
       OpEntry{"rms_norm_backward", backward_op<describe_rms_norm, rms_norm_backward_planner>},
       OpEntry{"rope", forward_op<describe_rope, rope_planner>},
       OpEntry{"rope_backward", backward_op<describe_rope, rope_backward_planner>},
+      OpEntry{"relative_position", forward_op<describe_relative_position, relative_position_planner>},
+      OpEntry{"relative_position_backward",
+              backward_op<describe_relative_position, relative_position_backward_planner>},
+      OpEntry{"mpnn_message", forward_op<describe_mpnn_message, mpnn_planner>},
+      OpEntry{"mpnn_message_backward", backward_op<describe_mpnn_message, mpnn_backward_planner>},
+      OpEntry{"mpnn_edge_update", forward_op<describe_mpnn_edge_update, mpnn_planner>},
+      OpEntry{"mpnn_edge_update_backward", backward_op<describe_mpnn_edge_update, mpnn_backward_planner>},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},
