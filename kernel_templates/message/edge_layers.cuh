@@ -38,7 +38,9 @@ class Layers {
       fetch(matrix);
       wait();
     }
-    Product::start(values, band.steps, place_of(matrix), true);
+    Matrix tile = place_of(matrix);
+    asm volatile("" : "+r"(tile.address));  // Or its steps' addresses are kept in registers from one use to the next.
+    Product::start(values, band.steps, tile, true);
     Product::finish(values);
   }
 
