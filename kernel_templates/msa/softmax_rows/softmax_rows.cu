@@ -23,7 +23,7 @@ WARPKILN_INLINE float largest_over_keys(int keys, Term term) {
   return largest;
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS)
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 8)
     softmax_rows(OUT_T* out, i64 out_stride, const T* logits, i64 batch_stride, i64 head_stride, i64 query_stride,
                  i64 key_stride, const MASK_T* mask, i64 mask_batch_stride, i64 mask_query_stride, i64 mask_key_stride,
                  float inf, const float* parts, i64 part_stride, int slices, u32 rows, u32 heads, u32 tokens) {
