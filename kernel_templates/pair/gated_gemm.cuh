@@ -1,6 +1,6 @@
 // y = mask * sigmoid(x1 w1^T + b1) * (x2 w2^T + b2) as a problem for the GEMM core: two products, and an epilogue.
-// With SILU the gate is z sigmoid(z). The backward pass makes the same products, and writes the gradients of the two
-// pre-activations side by side.
+// With SILU the gate is z sigmoid(z), and with THIRD x1 w3^T is one more factor. The backward pass makes the same
+// products, and writes the gradients of the pre-activations side by side.
 #pragma once
 
 #include "device/gemm/problem.cuh"
@@ -9,9 +9,9 @@ inline constexpr bool kBackward = PASS != PASS_forward;
 
 // The manifests list the precisions in the order of the enumeration.
 struct GatedGemm : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION)> {
-  static constexpr int kProducts = 2;
+  static constexpr int kProducts = PRODUCTS;
   static constexpr int kInputs = TWO_INPUTS ? 2 : 1;
-  static constexpr int kOutputs = kBackward ? 2 : 1;
+  static constexpr int kOutputs = OUTPUTS;
   static constexpr bool kRowSums = PASS == PASS_backward_with_mask;
   static constexpr bool kTransposedOutput = TRANSPOSED;
   static constexpr bool kAlignedOutput = ALIGNED_OUTPUT;
@@ -44,9 +44,10 @@ struct GateEpilogue {
   WARPKILN_INLINE Column column(int n) const { return {BIAS1 ? float(b1[n]) : 0.0F, BIAS2 ? float(b2[n]) : 0.0F, n}; }
 
   /// Returns the element's term of the mask's gradient.
-  WARPKILN_INLINE float operator()(float (&sums)[2], Row row, Column column) const {
+  WARPKILN_INLINE float operator()(float (&sums)[PRODUCTS], Row row, Column column) const {
     const float logit = BIAS1 ? sums[0] + column.gate_bias : sums[0];
-    const float value = BIAS2 ? sums[1] + column.value_bias : sums[1];
+    const float second = BIAS2 ? sums[1] + column.value_bias : sums[1];
+    const float value = THIRD ? second * sums[PRODUCTS - 1] : second;
     if constexpr (!kBackward) {
       sums[0] = (SILU ? warpkiln::silu(logit) : warpkiln::sigmoid(logit)) * (MASKED ? value * float(row.keep) : value);
       return 0;
@@ -55,7 +56,9 @@ struct GateEpilogue {
       const float through_gate = open * float(grad_y[row.m * grad_row_stride + column.n * grad_column_stride]);
       const float kept = MASKED ? through_gate * float(row.keep) : through_gate;
       sums[0] = kept * value * (SILU ? fmaf(logit, shut, 1) : shut);
-      sums[1] = SILU ? kept * logit : kept;
+      const float of_value = SILU ? kept * logit : kept;
+      sums[1] = THIRD ? of_value * sums[PRODUCTS - 1] : of_value;
+      if constexpr (THIRD) sums[PRODUCTS - 1] = of_value * second;
       return through_gate * (SILU ? value * logit : value);
     }
   }

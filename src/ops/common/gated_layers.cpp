@@ -7,18 +7,21 @@ namespace warpkiln::detail {
 void launch_gated_gemm(PlanBuilder& builder, Params statics, PlanBuilder::Bindings bindings) {
   statics.insert({{"T", builder.statics().at("dtype")}, {"PRECISION", product_precision(builder.statics())}});
   bindings["y_map"] = bindings.at("y");
-  for (const char* optional : {"x2", "x2_stride", "grad_y", "grad_row_stride", "grad_column_stride", "mask_terms"}) {
+  for (const char* optional :
+       {"x2", "x2_stride", "w3", "grad_y", "grad_row_stride", "grad_column_stride", "mask_terms"}) {
     bindings.emplace(optional, kNull);
   }
   builder.launch(uses_hopper(builder) ? "gated_gemm_hopper" : "gated_gemm_portable", statics, bindings);
 }
 
-GatedLayers::GatedLayers(WeightPacker& packer, const Weight& gates, const Weight& values, Style style)
+GatedLayers::GatedLayers(WeightPacker& packer, const Weight& gates, const Weight& values, Style style,
+                         const std::optional<Weight>& third)
     : width_(gates.rows),
       depth_(gates.columns),
       style_(style),
       gates_(packer.stack({gates}, width_, depth_, Packing::for_gemm())),
-      values_(packer.stack({values}, width_, depth_, Packing::for_gemm())) {}
+      values_(packer.stack({values}, width_, depth_, Packing::for_gemm())),
+      third_(third ? packer.stack({*third}, width_, depth_, Packing::for_gemm()).weights : kNull) {}
 
 void GatedLayers::forward(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                           const std::string& mask) const {
@@ -43,6 +46,7 @@ void GatedLayers::launch(PlanBuilder& builder, Params statics, PlanBuilder::Bind
   statics.insert({{"K", depth_},
                   {"N", width_},
                   {"SILU", style_.silu},
+                  {"THIRD", third_ != kNull},
                   {"BIAS_T", f32},
                   {"BIAS1", gates_.biased},
                   {"BIAS2", values_.biased},
@@ -55,6 +59,7 @@ void GatedLayers::launch(PlanBuilder& builder, Params statics, PlanBuilder::Bind
                    {"w1_stride", depth},
                    {"w2", values_.weights},
                    {"w2_stride", depth},
+                   {"w3", third_},
                    {"b1", gates_.biases},
                    {"b2", values_.biases},
                    {"mask", mask},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "ops/common/weight_packer.hpp"
@@ -17,12 +18,14 @@ class GatedLayers {
     bool channel_major = false;  // Of the output and its gradient.
   };
 
-  GatedLayers(WeightPacker& packer, const Weight& gates, const Weight& values, Style style);
+  /// `third` makes one more factor, which has no bias.
+  GatedLayers(WeightPacker& packer, const Weight& gates, const Weight& values, Style style,
+              const std::optional<Weight>& third = {});
 
   /// `mask` is fp32, or null.
   void forward(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                const std::string& mask = kNull) const;
-  /// Writes the gradients of the two pre-activations side by side, the gate's first.
+  /// Writes the gradients of the pre-activations side by side, the gate's first.
   void backward(PlanBuilder& builder, const Operand& grads, const std::string& x, const std::string& grad_y,
                 const std::string& rows, const std::string& mask = kNull) const;
 
@@ -35,6 +38,7 @@ class GatedLayers {
   Style style_;
   PackedWeights gates_;
   PackedWeights values_;
+  std::string third_;
 };
 
 }  // namespace warpkiln::detail

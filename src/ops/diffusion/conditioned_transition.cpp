@@ -2,6 +2,7 @@
 #include "ops/description/vocabulary.hpp"
 #include "ops/diffusion/descriptions.hpp"
 #include "ops/diffusion/samples.hpp"
+#include "ops/reference/elementwise.hpp"
 #include "ops/reference/layers.hpp"
 
 namespace warpkiln::detail {
@@ -18,17 +19,20 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           weights("w_g", "Makes the output's gate", {"C", "Cc"}),
           bias("b_g", "Goes with w_g", {"C"}),
           of_samples(optional(activation("residual", "Is added to the result", {})), "C"),
+          optional(weights("w_c", "Makes a third factor of the hidden channels", {"hidden", "C"})),
           of_samples(output("y", "The output", {}), "C")};
 }
 
 double flops(const Params& params) {
+  const double layers = flag_of(params, "has_w_c") ? 4 : 3;
   return 2 * amount(params, "U") * amount(params, "C") *
-         (3 * amount(params, "S") * amount(params, "hidden") + amount(params, "B") * amount(params, "Cc"));
+         (layers * amount(params, "S") * amount(params, "hidden") + amount(params, "B") * amount(params, "Cc"));
 }
 
 Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
   const Array x = tape.read("x", own_rows(grid));
-  const Array hidden = silu_gate(tape, linear(tape, x, tape.read("w_a")), linear(tape, x, tape.read("w_b")));
+  Array hidden = silu_gate(tape, linear(tape, x, tape.read("w_a")), linear(tape, x, tape.read("w_b")));
+  if (const Array w_c = tape.read("w_c")) hidden = multiply(tape, hidden, linear(tape, x, w_c));
   const Array gate = linear(tape, tape.read("cond", shared_rows(params, grid)), tape.read("w_g"), tape.read("b_g"));
   const Array y = sigmoid_gate(tape, gate, linear(tape, hidden, tape.read("w_s")));
   const Array residual = tape.read("residual", own_rows(grid));
@@ -43,7 +47,7 @@ OpDescription::Cases cases() {
                      {"", {{"x", ordered({1, 0, 2})}, {"cond", broadcast({0})}, {"w_g", reversed()}}}};
   const auto family = [&](std::size_t count, const Factor& shapes) {
     return mix_cases(count, {shapes, all_modes(), sample_counts(), views, weight_dtypes(), on_or_off("has_residual"),
-                             on_or_off("has_b_g")});
+                             on_or_off("has_b_g"), on_or_off("has_w_c")});
   };
   std::vector<OpCase> small =
       family(9, {"C=128 Cc=128 hidden=256", "C=8 Cc=24 hidden=8", "C=72 Cc=40 hidden=200", "C=32 Cc=120 hidden=64"});
@@ -51,6 +55,8 @@ OpDescription::Cases cases() {
                            "C=64 Cc=136 hidden=128"}));
   append(small, listed_cases({"backend=hopper C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_residual=true",
                               "backend=hopper C=128 Cc=128 hidden=256 B=5 U=5501", "backend=hopper B=1 U=193 dtype=f32",
+                              "backend=hopper B=1 U=193 has_w_c=true",
+                              "backend=hopper C=128 Cc=128 hidden=256 B=1 U=1101 dtype=f32 has_w_c=true",
                               "U=0 has_residual=true", "S=0 B=2 U=5 dtype=f32"}));
   return {small,
           large_cases("U=769 dtype=f32 has_residual=true", "C=128 Cc=128 hidden=256 B=1 U=3400000", "U=280000 B=1")};

@@ -31,7 +31,7 @@ class ConditionedTransition {
 
   void forward() {
     const std::string residual = contiguous_input(builder_, "residual");
-    if (std::max(width_, depth_) <= kWidestFused) return launch_fused(residual);
+    if (std::max(width_, depth_) <= kWidestFused && !has_third()) return launch_fused(residual);
     const GatedLayers up = up_layers();
     const Linear to_gate(packer_, {gate_});
     const ScaledLinear down(packer_, weight("w_s"), true);
@@ -44,10 +44,17 @@ class ConditionedTransition {
   void backward() {
     const std::string grad_y = contiguous_input(builder_, "grad_y");
     const GatedLayers up = up_layers();
+    std::vector<Weight> factors{weight("w_a"), weight("w_b")};
+    std::vector<Layer> layers{{"w_a", "", hidden_}, {"w_b", "", hidden_}};
+    if (has_third()) {
+      factors.push_back(weight("w_c"));
+      layers.push_back({"w_c", "", hidden_});
+    }
+    const std::int64_t width = std::ssize(factors) * hidden_;
     const Linear down(packer_, {weight("w_s")});
     const Linear to_gate(packer_, {gate_});
     const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
-    const Linear to_input = Linear::transposed(packer_, {weight("w_a"), weight("w_b")}, 2 * hidden_);
+    const Linear to_input = Linear::transposed(packer_, factors, width);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
     packer_.launch();
     pass_residual_gradient(builder_, grad_y, "C");
@@ -64,18 +71,25 @@ class ConditionedTransition {
     if (wanted(builder_, "cond") != kNull) to_cond.run(builder_, "grad_cond", grad_logits.address, cond_rows_);
 
     layer_gradients(builder_, {{"w_s", "", width_}}, {update, "C"}, {h, "hidden"}, kSampleRows, hidden_);
-    const Operand grads{scratch(builder_, "grads", "S * U * 2 * hidden"), "2 * hidden"};
+    const Operand grads{scratch(builder_, "grads", "S * U * " + std::to_string(width)), std::to_string(width)};
     to_hidden.run(builder_, h, update, kSampleRows);
     up.backward(builder_, grads, x_, h, kSampleRows);
     if (wanted(builder_, "x") != kNull) to_input.run(builder_, "grad_x", grads.address, kSampleRows);
-    layer_gradients(builder_, {{"w_a", "", hidden_}, {"w_b", "", hidden_}}, grads, {x_, "C"}, kSampleRows, width_);
+    layer_gradients(builder_, layers, grads, {x_, "C"}, kSampleRows, width_);
   }
 
  private:
   static constexpr std::int64_t kWidestFused = 128;
 
   Weight weight(const std::string& name) const { return Weight::of(builder_, name); }
-  GatedLayers up_layers() { return {packer_, weight("w_a"), weight("w_b"), {.silu = true}}; }
+  bool has_third() const { return given(builder_, "w_c") != kNull; }
+  GatedLayers up_layers() {
+    return {packer_,
+            weight("w_a"),
+            weight("w_b"),
+            {.silu = true},
+            has_third() ? std::optional(weight("w_c")) : std::nullopt};
+  }
 
   void launch_fused(const std::string& residual) {
     const std::int64_t width = std::max<std::int64_t>(64, tile_width(std::max(width_, depth_)));
