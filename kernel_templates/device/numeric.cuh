@@ -104,13 +104,20 @@ WARPKILN_INLINE float silu(float value) { return value * sigmoid(value); }
 
 WARPKILN_INLINE float infinity() { return __uint_as_float(0x7F800000U); }
 
+/// Lets the next kernel be launched, if it starts early.
+WARPKILN_INLINE void start_later_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 /// Opens a kernel whose manifest says `starts_early`. Such a kernel has no `__restrict__` pointer to what an earlier
 /// one writes, since loads through one may be moved above this.
 WARPKILN_INLINE void follow_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  start_later_kernels();
 }
 
 WARPKILN_INLINE int lane_id() { return threadIdx.x % 32; }

@@ -34,6 +34,7 @@ struct alignas(16) Piece {
   WARPKILN_INLINE void store(T* address) const { *reinterpret_cast<Piece*>(address) = *this; }
 };
 
+WARPKILN_INLINE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 WARPKILN_INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 }  // namespace warpkiln

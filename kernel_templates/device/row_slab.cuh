@@ -57,14 +57,35 @@ struct RowSlab {
     static constexpr int kBytes = kElements * LANES * 4;
     u32 address;
 
+    /// A thread's channels. Fetched ahead of the rows, they do not queue behind those.
     template <class Source>
-    WARPKILN_INLINE void fill(const Source* source, float if_null) const {
-      for (int channel = threadIdx.x; channel < WIDTH; channel += THREADS) {
-        const int element = channel / (kPiece * LANES) * kPiece + channel % kPiece;
+    struct Part {
+      Source values[ceil_div(WIDTH, THREADS)];
+    };
+
+    template <class Source>
+    static WARPKILN_INLINE Part<Source> fetch(const Source* source, float if_null) {
+      Part<Source> part;
+#pragma unroll
+      for (int first = 0; first < WIDTH; first += THREADS) {
+        const int channel = first + threadIdx.x;
+        part.values[first / THREADS] = source != nullptr && channel < WIDTH ? source[channel] : Source(if_null);
+      }
+      return part;
+    }
+    template <class Source>
+    WARPKILN_INLINE void fill(const Part<Source>& part) const {
+#pragma unroll
+      for (int first = 0; first < WIDTH; first += THREADS) {
+        const u32 channel = first + threadIdx.x;
+        const u32 element = channel / (kPiece * LANES) * kPiece + channel % kPiece;
+        if (channel >= WIDTH) continue;
         shared_at<float>(address + (element / 4 * LANES + channel / kPiece % LANES) * 16 + element % 4 * 4) =
-            source != nullptr ? float(source[channel]) : if_null;
+            part.values[first / THREADS];
       }
     }
+    template <class Source>
+    WARPKILN_INLINE void fill(const Source* source, float if_null) const { fill(fetch(source, if_null)); }
     WARPKILN_INLINE float operator[](int element) const {
       const auto four = shared_at<Piece<float>>(address + (element / 4 * LANES + threadIdx.x % LANES) * 16);
       return holds(element) ? four[element % 4] : 0.0F;

@@ -1,8 +1,8 @@
 // What modulate_rows and its backward share.
 #pragma once
 
+#include "common/samples.cuh"
 #include "diffusion/matrix_rows.cuh"
-#include "diffusion/samples.cuh"
 
 using namespace warpkiln;
 using Rows = MatrixRows<T, C, LANES, THREADS>;

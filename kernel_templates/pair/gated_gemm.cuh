@@ -8,7 +8,8 @@
 inline constexpr bool kBackward = PASS != PASS_forward;
 
 // The manifests list the precisions in the order of the enumeration.
-struct GatedGemm : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION)> {
+template <bool RAW>
+struct GatedProducts : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION), false, false, RAW> {
   static constexpr int kProducts = PRODUCTS;
   static constexpr int kInputs = TWO_INPUTS ? 2 : 1;
   static constexpr int kOutputs = OUTPUTS;

@@ -51,11 +51,11 @@ void check_pointer(const LoadedKernel& kernel, const ArgumentSpec& argument, con
   }
 }
 
-CUtensorMapDataType tensor_map_type(DType dtype) {
+CUtensorMapDataType tensor_map_type(DType dtype, bool rounds) {
   switch (dtype) {
     case f16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
     case bf16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-    case f32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case f32: return rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     case f64: return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
     case i32: return CU_TENSOR_MAP_DATA_TYPE_INT32;
     case u32: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
@@ -92,7 +92,7 @@ void encode_tensor_map(CUtensorMap& map, const LoadedKernel& kernel, const Argum
             stride, "a multiple of 16 bytes, below 2^40");
     strides[axis - 1] = static_cast<cuuint64_t>(stride * element);
   }
-  const std::int64_t swizzle = spec.swizzle.evaluate(slots);
+  const std::int64_t swizzle = spec.swizzle.evaluate(slots) / 2 * 2;
   require(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128, "a swizzle of", swizzle,
           "0, 32, 64 or 128");
   require(box[0] * element % 16 == 0 && (swizzle == 0 || box[0] * element <= swizzle), "an innermost box side of",
@@ -102,7 +102,7 @@ void encode_tensor_map(CUtensorMap& map, const LoadedKernel& kernel, const Argum
   const auto encode = [&] {
     constexpr std::array<cuuint32_t, kMaxRank> kEveryElement{1, 1, 1, 1, 1};
     return driver.encode_tensor_map(
-        &map, tensor_map_type(argument.type()), static_cast<cuuint32_t>(rank),
+        &map, tensor_map_type(argument.type(), spec.swizzle.evaluate(slots) % 2 != 0), static_cast<cuuint32_t>(rank),
         std::bit_cast<void*>(slots[argument.slot]), shape.data(), strides.data(), box.data(), kEveryElement.data(),
         CU_TENSOR_MAP_INTERLEAVE_NONE,
         static_cast<CUtensorMapSwizzle>(std::bit_width(static_cast<unsigned>(swizzle / 32))),

@@ -2,13 +2,16 @@
 #include "common/linear.cuh"
 #include "device/gemm/hopper_streamed.cuh"
 
-using warpkiln::TensorMap;
-using Loop = warpkiln::StreamedGemm<Linear, BLOCK_N, WARPGROUPS, STAGES>;
+using namespace warpkiln;
+using Problem = Linear<false, DETACHED>;
+using Loop = StreamedGemm<Problem, BLOCK_N, WARPGROUPS, STAGES, CLUSTER, TURNS>;
 static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    linear_hopper(const __grid_constant__ TensorMap y, long long /*y_stride*/, const __grid_constant__ TensorMap x,
-                  const __grid_constant__ TensorMap weights, const float* biases, const T* residual, int rows) {
-  warpkiln::follow_earlier_kernels();
-  Loop::run({rows, N, K}, {{&x}, {&weights}, &y}, warpkiln::NoPrologue(), LinearEpilogue{biases, residual});
+    linear_hopper(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap x,
+                  const __grid_constant__ TensorMap weights, const __grid_constant__ TensorMap second_weights,
+                  const BIAS_T* biases, const T* scale, const T* residual, int rows, u32 samples, u32 length) {
+  HopperOperands<Problem> operands{{&x}, {&weights}, &y};
+  if (LAYERS > 1) operands.b[LAYERS - 1] = &second_weights;
+  Loop::run({rows, N, K}, operands, NoPrologue(), LinearEpilogue{biases, scale, residual, {samples, length}});
 }

@@ -4,14 +4,17 @@
 #include "common/linear.cuh"
 #include "device/gemm/portable.cuh"
 
-using Loop = warpkiln::PortableGemm<Linear, BLOCK_M, BLOCK_N, WARP_M, WARP_N, STAGES>;
+using namespace warpkiln;
+using Problem = Linear<RAW_B, false>;
+using Loop = PortableGemm<Problem, BLOCK_M, BLOCK_N, WARP_M, WARP_N, STAGES>;
 static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(K) == SHARED_BYTES,
               "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    linear_portable(T* y, long long y_stride, const T* x, const T* weights, const float* biases, const T* residual,
-                    int rows) {
-  warpkiln::follow_earlier_kernels();
-  Loop::run({rows, N, K}, {{{x, K}}, {{weights, K, N * K}}, {y, y_stride}}, warpkiln::NoPrologue(),
-            LinearEpilogue{biases, residual});
+    linear_portable(T* y, const T* x, const T* weights, const T* second_weights, const BIAS_T* biases, const T* scale,
+                    const T* residual, int rows, u32 samples, u32 length) {
+  follow_earlier_kernels();
+  PortableOperands<Problem> operands{{{x, K}}, {{weights, TRANSPOSED ? N : K, N * K}}, {y, LAYERS * N, N}};
+  if (LAYERS > 1) operands.b[LAYERS - 1] = {second_weights, K};
+  Loop::run({rows, N, K}, operands, NoPrologue(), LinearEpilogue{biases, scale, residual, {samples, length}});
 }

@@ -23,6 +23,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                                       Y_PADDED};
   const u32 first_row = blockIdx.x * ROWS;
 
+  const auto own_weights = weights.fetch(weight, 1);
+  const auto own_biases = biases.fetch(bias, 0);
   GridPlace places[Slab::kPasses];
   Slab::Share shares[Slab::kPasses];
   input.fetch(grid, first_row);
@@ -31,8 +33,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     places[pass] = grid.at(first_row + Slab::row_of(pass));
     if constexpr (!X_TURNED) input.read(shares[pass], places[pass], pass);
   }
-  weights.fill(weight, 1);
-  biases.fill(bias, 0);
+  weights.fill(own_weights);
+  biases.fill(own_biases);
   wait_async_copies<0>();
   __syncthreads();
 

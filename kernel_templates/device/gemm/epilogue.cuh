@@ -7,7 +7,7 @@ namespace warpkiln {
 
 /// Leaves the outputs in `sums`. `first_column` is that of the warp's sums in the whole output.
 template <class G, int COUNT, class Epilogue>
-WARPKILN_INLINE void apply_epilogue(float (&sums)[G::kProducts][COUNT], const Epilogue& epilogue,
+WARPKILN_INLINE void apply_epilogue(float (&sums)[kEpilogueValues<G>][COUNT], const Epilogue& epilogue,
                                     const LaneRows<Epilogue>& lane, int first_column, int column_count) {
   float row_sums[COUNT / 8][2] = {};
 #pragma unroll
@@ -17,9 +17,9 @@ WARPKILN_INLINE void apply_epilogue(float (&sums)[G::kProducts][COUNT], const Ep
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int index = 4 * (pair / 2) + 2 * half + pair % 2;
-      float values[G::kProducts];
+      float values[kEpilogueValues<G>];
 #pragma unroll
-      for (int product = 0; product < G::kProducts; ++product) values[product] = sums[product][index];
+      for (int value = 0; value < kEpilogueValues<G>; ++value) values[value] = sums[value][index];
       if constexpr (G::kRowSums) {
         const float term = epilogue(values, lane.rows[half], column);
         row_sums[pair / 4][half] += n < column_count ? term : 0.0F;
@@ -78,7 +78,8 @@ WARPKILN_INLINE void stage_output(OutputTile tile, const float (&results)[COUNT]
 
 /// Stages each output of `sums` in its own tile.
 template <class G, class OutputTile, int COUNT>
-WARPKILN_INLINE void stage_results(OutputTile tiles, const float (&sums)[G::kProducts][COUNT], int row, int column) {
+WARPKILN_INLINE void stage_results(OutputTile tiles, const float (&sums)[kEpilogueValues<G>][COUNT], int row,
+                                   int column) {
 #pragma unroll
   for (int output = 0; output < G::kOutputs; ++output) {
     stage_output<G::kTransposedOutput>(tiles[output], sums[output], row, column);

@@ -25,7 +25,7 @@ class ResidentGemm {
   static constexpr int kPanelBytes = PANEL / COLUMNS * kTilesOfB * B::kBytes;
   static constexpr int kGroupBytes = kTilesOfA * A::kBytes + Group::kStagingBytes;
   static constexpr int kBarrierOffset = kPanelBytes + WARPGROUPS * kGroupBytes;
-  static_assert(!G::kSplitDepth);
+  static_assert(!G::kSplitDepth && G::kOperands == 0);
   static_assert(G::kPlanes == 1, "tf32x3 needs more registers than whole rows leave");
 
  public:
@@ -35,6 +35,7 @@ class ResidentGemm {
   template <class Prologue, class Epilogue>
   static WARPKILN_INLINE void run(GemmSize size, const HopperOperands<G>& operands, const Prologue& prologue,
                                   const Epilogue& epilogue) {
+    follow_earlier_kernels();
     const Group group;
     const B panel{shared_base()};
     const A rows{shared_base() + kPanelBytes + group.index * kGroupBytes};

@@ -1,40 +1,56 @@
 // The Hopper main loop for any depth and batch.
 //
-// A persistent block makes output tiles of 64 WARPGROUPS rows by COLUMNS. One thread of an extra warpgroup feeds chunks
-// of A and B into a ring of stages by TMA, waiting for each stage to be `empty`; the others wait for it to be `full`.
-// They share B and take 64 rows each. The ring runs on into the next tile while they finish this one.
+// A persistent block makes output tiles. One thread of an extra warpgroup feeds chunks of A and B into a ring of stages
+// by TMA, and runs on into the next tile while the others finish this one. Those take 64 rows each by COLUMNS: of one
+// tile, sharing B; or with TURNS each of its own, so that one's epilogue overlaps the other's products. The blocks of
+// a CLUSTER take tiles one below another, and share the loading of B.
+//
+// For `tf32` the tensor maps must round. The loop follows the earlier kernels itself, once it has set up.
 #pragma once
 
-#include "device/gemm/warpgroup.cuh"
+#include "device/gemm/chunk_products.cuh"
+#include "device/gemm/epilogue_operands.cuh"
+#include "device/gemm/stage_ring.cuh"
 
 namespace warpkiln {
 
-template <class G, int COLUMNS, int WARPGROUPS, int STAGES>
+template <class G, int COLUMNS, int WARPGROUPS, int STAGES, int CLUSTER = 1, bool TURNS = false>
 class StreamedGemm {
+  static_assert(WARPGROUPS <= 3 && (!TURNS || WARPGROUPS == 2));
+  static constexpr int kReaders = TURNS ? 1 : WARPGROUPS;
   using Group = Warpgroup<G, COLUMNS>;
-  using A = typename Group::A;
-  using B = typename Group::B;
-  using Out = typename Group::Out;
-  static constexpr int kRows = WARPGROUPS * Group::kPitch;
-  static constexpr int kTilesOfA = WARPGROUPS * G::kInputs;
-  static constexpr int kTilesOfB = G::kProducts * G::kPlanes;
-  static constexpr int kStageBytes = kTilesOfA * A::kBytes + kTilesOfB * B::kBytes;
-  static constexpr int kBarrierOffset = STAGES * kStageBytes + WARPGROUPS * Group::kStagingBytes;
-  static_assert(WARPGROUPS <= 3 && 2 * STAGES * Barrier::kBytes <= 128);
+  using Stage = RingStage<G, COLUMNS, kReaders, STAGES, CLUSTER>;
+  using Products = typename Group::Products;
+  using Operands = EpilogueOperands<G, COLUMNS>;
+  static constexpr int kRows = kReaders * Group::kPitch;
+  static constexpr int kRegisters = WARPGROUPS == 3 ? 160 : 232;
 
-  struct Stage {
-    int index = 0;
-    int parity = 0;
+  static __device__ constexpr int clamped(int value, int least, int most) {
+    return value < least ? least : value > most ? most : value;
+  }
 
-    WARPKILN_INLINE A a() const { return {shared_base() + index * kStageBytes}; }
-    WARPKILN_INLINE B b() const { return {a()[kTilesOfA].address}; }
-    WARPKILN_INLINE Barrier full() const { return Barrier{shared_base() + kBarrierOffset}[index]; }
-    WARPKILN_INLINE Barrier empty() const { return full()[STAGES]; }
-    WARPKILN_INLINE void advance() {
-      if (++index < STAGES) return;
-      index = 0;
-      parity ^= 1;
-    }
+  // Plain aligned rows leave in slabs of 128 bytes, through as many buffers as the ring leaves room for. Any other
+  // tile is staged whole.
+  static constexpr bool kInSlabs = G::kAlignedOutput && !G::kTransposedOutput;
+  static constexpr int kSlabColumns = kInSlabs ? 128 / sizeof(typename G::Output) : COLUMNS;
+  static constexpr int kSlabs = COLUMNS / kSlabColumns;
+  using Slab = TileOut<G, kWarpgroupRows, kSlabColumns>;
+  static constexpr int kRoom = (227 * 1024 - 128 - Stage::kRingBytes) / (WARPGROUPS * Slab::kBytes);
+  static constexpr int kBuffers = kInSlabs ? clamped(kRoom, 2, G::kOutputs* kSlabs + 1) : G::kOutputs;
+  static constexpr int kBarrierOffset = Stage::kRingBytes + WARPGROUPS * kBuffers * Slab::kBytes;
+  static_assert(kInSlabs || G::kOperands == 0);
+
+  /// The slabs of the epilogue's operands that spare registers can take during the products, 16 for each.
+  static constexpr int kSlabsAhead =
+      G::kOperands == 0 || G::kPrecision == Precision::tf32x3
+          ? 0
+          : clamped((kRegisters - 40 - G::kProducts * COLUMNS / 2) / (16 * clamped(G::kOperands, 1, 8)), 0, kSlabs);
+
+  struct Place {
+    int batch;
+    int row;
+    int column;
+    bool is_last;
   };
 
  public:
@@ -45,133 +61,163 @@ class StreamedGemm {
   static WARPKILN_INLINE void run(GemmSize size, const HopperOperands<G>& operands, const Prologue& prologue,
                                   const Epilogue& epilogue) {
     const Group group;
-    if (threadIdx.x < STAGES) {
-      const Stage stage{static_cast<int>(threadIdx.x)};
-      stage.full().init(1);
-      stage.empty().init(WARPGROUPS * kWarpgroupThreads);
-      fence_async_proxy();
-    }
-    __syncthreads();
+    const Stage first(shared_base() + kBarrierOffset);
+    if (threadIdx.x == kThreads - 1) prefetch_maps(operands);
+    first.set_up();
+    G::kDetached ? start_later_kernels() : follow_earlier_kernels();
     if (group.index == WARPGROUPS) {
       if constexpr (WARPGROUPS > 1) lower_register_limit<32>();
-      if (group.leads()) produce(size, operands);
+      if (group.warp_row == 0 && elect_one_lane()) produce(first, size, operands);
     } else {
-      if constexpr (WARPGROUPS > 1) raise_register_limit<WARPGROUPS == 2 ? 232 : 160>();
-      consume(group, size, operands, prologue, epilogue);
+      if constexpr (WARPGROUPS > 1) raise_register_limit<kRegisters>();
+      consume(group, first, size, operands, prologue, epilogue);
     }
   }
 
  private:
-  /// Columns come first, so that blocks running together share rows of A in L2.
-  template <class Visit>
-  static WARPKILN_INLINE void for_each_tile(GemmSize size, Visit visit) {
-    const u32 across = ceil_div(size.columns, COLUMNS);
-    const u32 down = ceil_div(size.rows, kRows);
-    for (u32 tile = blockIdx.x; tile < across * down * size.batch; tile += gridDim.x) {
-      const u32 band = tile / across;
-      visit(size.batch == 1 ? 0 : band / down, (size.batch == 1 ? band : band % down) * kRows, tile % across * COLUMNS);
+  static WARPKILN_INLINE void prefetch_maps(const HopperOperands<G>& operands) {
+    if constexpr (G::kAlignedOutput) {
+      for (const TensorMap* map : operands.a) prefetch_map(*map);
+      for (const TensorMap* map : operands.b) prefetch_map(*map);
+      prefetch_map(*operands.out_map);
     }
   }
 
-  static WARPKILN_INLINE void produce(GemmSize size, const HopperOperands<G>& operands) {
-    Stage stage;
-    for_each_tile(size, [&](int batch, int row, int column) {
-      const DepthRange<G> range(size, batch);
+  /// Columns come first, so that blocks running together share rows of A in L2. A block whose tile lies past the last
+  /// row still does its part for the cluster.
+  template <class Visit>
+  static WARPKILN_INLINE void for_each_tile(GemmSize size, Visit visit) {
+    const u32 across = ceil_div(size.columns, COLUMNS);
+    const u32 down = ceil_div(size.rows, CLUSTER * kRows);
+    const u32 tiles = across * down * size.batch;
+    for (u32 tile = blockIdx.x / CLUSTER; tile < tiles; tile += gridDim.x / CLUSTER) {
+      const u32 band = tile / across;
+      const int row = ((size.batch == 1 ? band : band % down) * CLUSTER + blockIdx.x % CLUSTER) * kRows;
+      visit(Place{size.batch == 1 ? 0 : int(band / down), row, int(tile % across * COLUMNS),
+                  tile + gridDim.x / CLUSTER >= tiles});
+    }
+  }
+
+  static WARPKILN_INLINE void produce(Stage stage, GemmSize size, const HopperOperands<G>& operands) {
+    for_each_tile(size, [&](Place place) {
+      const DepthRange<G> range(size, place.batch);
 #pragma unroll 1
       for (int k = range.begin; k < range.end; k += G::kChunkDepth, stage.advance()) {
-        stage.empty().wait(stage.parity ^ 1);
-        stage.full().arrive_expecting(kStageBytes);
-#pragma unroll
-        for (int tile = 0; tile < kTilesOfA; ++tile) {
-          load_operand<G::kTransposedA>(stage.a()[tile], *operands.a[tile % G::kInputs], range.batch,
-                                        row + tile / G::kInputs * Group::kPitch, k, stage.full());
-        }
-#pragma unroll
-        for (int tile = 0; tile < kTilesOfB; ++tile) {
-          load_operand<G::kTransposedB>(stage.b()[tile], *operands.b[tile / G::kPlanes],
-                                        range.batch * G::kPlanes + tile % G::kPlanes, column, k, stage.full());
-        }
+        stage.fill(operands, range.batch, place.row, place.column, k);
       }
     });
+    stage.drain();
+    if (G::kDetached && blockIdx.x == 0) follow_earlier_kernels();  // So that what follows this follows those too.
   }
 
   template <class Prologue, class Epilogue>
-  static WARPKILN_INLINE void consume(const Group& group, GemmSize size, const HopperOperands<G>& operands,
+  static WARPKILN_INLINE void consume(const Group& group, Stage stage, GemmSize size, const HopperOperands<G>& operands,
                                       const Prologue& prologue, const Epilogue& epilogue) {
-    const Out staging = Out{shared_base() + STAGES * kStageBytes}[group.index * G::kOutputs];
-    Stage stage;
-    for_each_tile(size, [&](int batch, int block_row, int column) {
-      const int row = block_row + group.index * Group::kPitch;
-      const LaneRows<Prologue> prologue_rows(prologue, batch, row + group.warp_row, size.rows);
-      const LaneRows<Epilogue> epilogue_rows(epilogue, batch, row + group.warp_row, size.rows);
-      typename Group::Products sums = {};
-      const DepthRange<G> range(size, batch);
-#pragma unroll 1
-      for (int k = range.begin; k < range.end; k += G::kChunkDepth, stage.advance()) {
-        Fragment a[G::kInputs][G::kChunkSteps];
-        stage.full().wait(stage.parity);
-#pragma unroll
-        for (int part = 0; part < G::kInputs * G::kChunkSteps; ++part) {
-          const int input = part / G::kChunkSteps;
-          const int step = part % G::kChunkSteps;
-          load_fragment<G::kTransposedA>(a[input][step], stage.a()[group.index * G::kInputs + input], group.warp_row,
-                                         step);
-          prepare_fragment<G>(a[input][step], prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
-        }
-        if constexpr (G::kPrecision == Precision::tf32x3) {
-          multiply_tf32x3(sums, a, stage.b());
-        } else {
-          multiply(sums, a, stage.b());
-        }
-        stage.empty().arrive();
+    using Chunk = ChunkProducts<G, COLUMNS, Prologue>;
+    constexpr int kFirstTurnBarrier = 1 + WARPGROUPS;
+    const int reader = TURNS ? 0 : group.index;
+    const Slab staging = Slab{shared_base() + Stage::kRingBytes}[group.index * kBuffers];
+    int buffer = 0;
+    u32 visited = 0;
+    for_each_tile(size, [&](Place place) {
+      const DepthRange<G> range(size, place.batch);
+      const int chunks = max(0, ceil_div(range.end - range.begin, G::kChunkDepth));
+      if (TURNS && visited++ % 2 != group.index) return stage.skip(chunks);
+      place.row += reader * Group::kPitch;
+      const LaneRows<Prologue> prologue_rows(prologue, place.batch, place.row + group.warp_row, size.rows);
+      const LaneRows<Epilogue> lane(epilogue, place.batch, place.row + group.warp_row, size.rows);
+      if constexpr (G::kPrefetchesColumns) {
+        if (32 * lane_id() < COLUMNS) epilogue.prefetch_column(min(place.column + 32 * lane_id(), size.columns - 1));
       }
-      apply_epilogue<G>(sums, epilogue, epilogue_rows, column, size.columns);
-      group.store(sums, staging, operands, size, batch, row, column);
+      Operands fetched(place.column, size.columns);
+      Products sums = {};
+#pragma unroll
+      for (auto& product : sums) pin_registers(product);
+      if (TURNS && visited > 1) sync_group<2 * kWarpgroupThreads>(kFirstTurnBarrier + group.index);
+
+      int chunk = 0;
+      Stage held = stage;
+      const auto multiply_until = [&](int end) {
+#pragma unroll 1
+        for (; chunk < end; ++chunk, stage.advance()) {
+          stage.wait_until_full();
+          if constexpr (Chunk::kInPlace) {
+            Chunk::start_in_place(sums, Stage::local(stage.a(reader)), Stage::local(stage.b()));
+            wgmma_wait<1>();
+            held.release(chunk > 0);
+            held = stage;
+          } else {
+            const int k = range.begin + chunk * G::kChunkDepth;
+            Chunk::through_registers(sums, stage.a(reader), Stage::local(stage.b()), group.warp_row, [&](Fragment& a, int step) {
+              prepare_fragment<G>(a, prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
+            });
+            stage.release();
+          }
+        }
+      };
+      // The epilogue's loads are spread over the depth: all at once, they would hold up the products.
+      constexpr int kBursts = G::kOperands == 0 ? 0 : 1 + kSlabsAhead * G::kOperands;
+#pragma unroll
+      for (int burst = 0; burst < kBursts; ++burst) {
+        multiply_until(chunks * (burst + 1) / (kBursts + 1));
+        if (burst == 0) {
+          fetched.prefetch(epilogue, lane);
+        } else {
+          const int operands_each = clamped(G::kOperands, 1, 8);
+          fetched.fetch(epilogue, lane, (burst - 1) % operands_each, (burst - 1) / operands_each * kSlabColumns,
+                        kSlabColumns);
+        }
+      }
+      multiply_until(chunks);
+      if (TURNS && !place.is_last) signal_group<2 * kWarpgroupThreads>(kFirstTurnBarrier + 1 - group.index);
+      if constexpr (Chunk::kInPlace) {
+        wgmma_wait();
+#pragma unroll
+        for (auto& product : sums) pin_registers(product);
+        held.release(chunks > 0);
+      }
+
+      if constexpr (kInSlabs) {
+        finish_in_slabs(group, sums, fetched, epilogue, lane, place, size, *operands.out_map, staging, buffer);
+      } else {
+        apply_epilogue<G>(sums, epilogue, lane, place.column, size.columns);
+        group.store(sums, staging, operands, size, place.batch, place.row, place.column);
+      }
     });
     group.finish_stores();
   }
 
-  using Chunk = Fragment[G::kInputs][G::kChunkSteps];
-
-  static WARPKILN_INLINE void multiply(typename Group::Products& sums, const Chunk& a, B b) {
+  /// `buffer` is always free: the leader sees to that before the barrier of the slab before.
+  template <class Epilogue>
+  static WARPKILN_INLINE void finish_in_slabs(const Group& group, const Products& sums, Operands& fetched,
+                                              const Epilogue& epilogue, const LaneRows<Epilogue>& lane, Place place,
+                                              GemmSize size, const TensorMap& out, Slab staging, int& buffer) {
 #pragma unroll
-    for (auto& product : sums) pin_registers(product);
-    wgmma_begin();
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const auto fetch = [&](int which) {
 #pragma unroll
-    for (int step = 0; step < G::kChunkSteps; ++step) {
+        for (int operand = 0; operand < G::kOperands && which < kSlabs; ++operand) {
+          fetched.fetch(epilogue, lane, operand, which * kSlabColumns, kSlabColumns);
+        }
+      };
+      if (kSlabsAhead == 0) fetch(slab);
+      const int column = place.column + slab * kSlabColumns;
+      Sums<kSlabColumns> values[kEpilogueValues<G>];
+      fetched.join(values, sums, slab * kSlabColumns);
+      apply_epilogue<G>(values, epilogue, lane, column, size.columns);
 #pragma unroll
-      for (int product = 0; product < G::kProducts; ++product) {
-        Group::multiply(sums[product], a[product % G::kInputs][step], b[product], step, true);
+      for (int output = 0; output < G::kOutputs; ++output) {
+        stage_output<false>(staging[buffer], values[output], group.warp_row, 0);
+        fence_async_proxy();
+        if (group.leads()) wait_tma_stores<kBuffers - 2>();
+        group.sync();
+        if (group.leads()) {
+          tma_store(out, place.batch * G::kOutputs + output, place.row, column, staging[buffer].address);
+          commit_tma_stores();
+        }
+        buffer = buffer + 1 == kBuffers ? 0 : buffer + 1;
       }
-    }
-    Group::finish_products(sums);
-  }
-
-  /// The matrix cores truncate as they accumulate. For fp32 accuracy each chunk starts from zero, takes its small
-  /// terms first, and is added here.
-  static WARPKILN_INLINE void multiply_tf32x3(typename Group::Products& sums, Chunk& a, B b) {
-    Fragment a_low[G::kChunkSteps];
-#pragma unroll
-    for (int product = 0; product < G::kProducts; ++product) {
-      auto& a_high = a[product % G::kInputs];
-#pragma unroll
-      for (int step = 0; step < G::kChunkSteps && product < G::kInputs; ++step)
-        split_fragment(a_high[step], a_low[step]);
-      Sums<COLUMNS> chunk;
-      wgmma_begin();
-#pragma unroll
-      for (int step = 0; step < G::kChunkSteps; ++step) {
-        Group::multiply(chunk, a_low[step], b[2 * product], step, step > 0);
-        Group::multiply(chunk, a_high[step], b[2 * product + 1], step, true);
-      }
-#pragma unroll
-      for (int step = 0; step < G::kChunkSteps; ++step)
-        Group::multiply(chunk, a_high[step], b[2 * product], step, true);
-      wgmma_commit();
-      wgmma_wait();
-      pin_registers(chunk);
-#pragma unroll
-      for (int index = 0; index < COLUMNS / 2; ++index) sums[product][index] += chunk[index];
+      if (kSlabsAhead > 0) fetch(slab + kSlabsAhead);
     }
   }
 };

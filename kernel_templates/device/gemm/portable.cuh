@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/gemm/epilogue.cuh"
+#include "device/gemm/epilogue_operands.cuh"
 #include "device/gemm/warp_multiply.cuh"
 
 namespace warpkiln {
@@ -98,8 +99,15 @@ class PortableGemm {
     const Out out{shared_base()};
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      apply_epilogue<G>(sums[band], epilogue, epilogue_rows[band], column + warp_column, size.columns);
-      stage_results<G>(out, sums[band], warp_row + 16 * band, warp_column);
+      EpilogueOperands<G, WARP_COLUMNS> fetched(column + warp_column, size.columns);
+#pragma unroll
+      for (int operand = 0; operand < G::kOperands; ++operand) {
+        fetched.fetch(epilogue, epilogue_rows[band], operand, 0, WARP_COLUMNS);
+      }
+      Sums<WARP_COLUMNS> values[kEpilogueValues<G>];
+      fetched.join(values, sums[band], 0);
+      apply_epilogue<G>(values, epilogue, epilogue_rows[band], column + warp_column, size.columns);
+      stage_results<G>(out, values, warp_row + 16 * band, warp_column);
     }
     __syncthreads();
     store_results<G, kThreads>(operands.out, out, size, batch, row, column, threadIdx.x);

@@ -12,6 +12,10 @@
 //   Row row(int batch, int m)                   called before the products, which hide its loads
 //   Column column(int n)
 //   void operator()(float (&sums)[PRODUCTS], Row, Column)
+// With kOperands, the elements of that many other matrices follow the sums. Their rows are 16-byte aligned:
+//   const Element* operand(Row, int index)
+// With kPrefetchesColumns it is told early of every 32nd column:
+//   void prefetch_column(int n)
 // With kRowSums it returns a term instead, and is handed the total of each run of 16 columns:
 //   void take_row_sum(Row, int first_column, float total)
 // Both are only ever asked about rows and columns that exist.
@@ -22,7 +26,8 @@
 namespace warpkiln {
 
 /// `tf32` needs B rounded already, and `tf32x3` each B as two matrices of its batch: high parts, then low parts.
-/// A raw B, which a transposed one always is, is taken as it is; in fp32, by the portable loop alone.
+/// A raw B, which a transposed one always is, is taken as it is; in fp32, by the portable loop, or for `tf32` by a
+/// tensor map that rounds.
 enum class Precision { native, tf32, tf32x3, ieee };
 
 struct GemmSize {
@@ -34,17 +39,21 @@ struct GemmSize {
 };
 
 /// A problem derives from this and replaces what differs. A transposed operand has k as its outer axis; in fp32, only
-/// the portable loop takes one.
+/// the portable loop takes a transposed B.
 template <class T, Precision PRECISION, bool TRANSPOSED_A = false, bool TRANSPOSED_B = false, bool RAW_B = false>
 struct Gemm {
   using Element = T;
   using Output = T;
   static constexpr int kProducts = 1;
-  static constexpr int kInputs = 1;   // 1, or kProducts.
-  static constexpr int kOutputs = 1;  // Up to kProducts. They follow each other in the output's batch.
+  static constexpr int kInputs = 1;  // 1, or kProducts.
+  static constexpr int kOperands = 0;
+  static constexpr int kOutputs = 1;  // Up to kProducts + kOperands. They follow each other in the output's batch.
   static constexpr bool kTransposedOutput = false;
   static constexpr bool kAlignedOutput = true;
   static constexpr bool kRowSums = false;
+  static constexpr bool kPrefetchesColumns = false;
+  /// It shares no memory with the launch before it, but for what both only read, and so need not wait for that one.
+  static constexpr bool kDetached = false;
   /// The operands have no batch; each output of the batch sums one slice of the depth.
   static constexpr bool kSplitDepth = false;
 
@@ -58,6 +67,9 @@ struct Gemm {
   static constexpr int kStepDepth = 32 / sizeof(T);
   static constexpr int kChunkDepth = kChunkSteps * kStepDepth;
 };
+
+template <class G>
+constexpr int kEpilogueValues = G::kProducts + G::kOperands;
 
 /// What one matrix of the output's batch reads of the operands.
 template <class G>

@@ -1,7 +1,4 @@
 // What the two Hopper main loops share: tiles by TMA, and one warpgroup's products and output.
-//
-// A passes through registers, where a prologue can reach it and TF32 can be rounded. That also frees its shared memory
-// early, and leaves the matrix cores only B to read from there.
 #pragma once
 
 #include "device/gemm/epilogue.cuh"
@@ -39,7 +36,7 @@ class Warpgroup {
   using Products = Sums<COLUMNS>[G::kProducts];
   static constexpr int kStagingBytes = G::kOutputs * Out::kBytes;
   static constexpr int kPitch = kRowPitch<G, kWarpgroupRows>;
-  static_assert(sizeof(typename G::Element) == 2 || (!G::kTransposedA && !G::kTransposedB));
+  static_assert(sizeof(typename G::Element) == 2 || !G::kTransposedB);
   static_assert(Out::kColumns % Out::kBlockColumns == 0 && B::kColumns % B::kBlockColumns == 0);
 
   const int index = warp_id() / 4;

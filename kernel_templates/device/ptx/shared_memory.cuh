@@ -74,4 +74,10 @@ WARPKILN_INLINE void sync_group(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
 }
 
+/// Counts among those threads, without waiting.
+template <int THREADS>
+WARPKILN_INLINE void signal_group(int id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
+}
+
 }  // namespace warpkiln

@@ -11,6 +11,8 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+WARPKILN_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
 /// True in one lane of a converged warp, in a way that lets the compiler keep TMA's operands in uniform registers.
 WARPKILN_INLINE bool elect_one_lane() {
   u32 elected;
@@ -43,7 +45,10 @@ WARPKILN_INLINE void tma_store(const TensorMap& map, int batch, int row, int col
 
 WARPKILN_INLINE void commit_tma_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-/// Until this thread's committed stores have read their shared memory.
-WARPKILN_INLINE void wait_tma_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+/// Until all but the last `PENDING` groups of this thread's stores have read their shared memory.
+template <int PENDING = 0>
+WARPKILN_INLINE void wait_tma_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
 
 }  // namespace warpkiln

@@ -2,7 +2,7 @@
 //
 // The rows of g follow those of a and b in `up`, so the stream brings them as its last chunks, by when cond can have
 // the registers of x. HIDDEN counts those chunks too.
-#include "diffusion/samples.cuh"
+#include "common/samples.cuh"
 #include "pair/transition_forward.cuh"
 
 inline constexpr int kGateChunks = PADDED_C / (2 * CHUNK);

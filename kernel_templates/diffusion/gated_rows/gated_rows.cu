@@ -1,7 +1,7 @@
 // y = residual + scale * ((sigmoid(gate) * x) w^T), for rows that fit in registers. The samples share the rows of the
 // scale. The weights are packed in lane order.
+#include "common/samples.cuh"
 #include "device/band/panel.cuh"
-#include "diffusion/samples.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;

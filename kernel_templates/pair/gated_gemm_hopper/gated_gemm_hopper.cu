@@ -4,9 +4,9 @@
 #include "pair/gated_gemm.cuh"
 
 using warpkiln::TensorMap;
-
+using GatedGemm = GatedProducts<false>;
 using Loop = warpkiln::Either<(PANEL > 0), warpkiln::ResidentGemm<GatedGemm, K, PANEL, BLOCK_N, WARPGROUPS>,
-                              warpkiln::StreamedGemm<GatedGemm, BLOCK_N, WARPGROUPS, STAGES>>;
+                              warpkiln::StreamedGemm<GatedGemm, BLOCK_N, WARPGROUPS, STAGES, CLUSTER, TURNS>>;
 static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -17,7 +17,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                       long long /*x2_stride*/, long long /*w1_stride*/, long long /*w2_stride*/, long long y_stride,
                       long long mask_stride, const T* grad_y, long long grad_row_stride, long long grad_column_stride,
                       float* mask_terms, int M) {
-  warpkiln::follow_earlier_kernels();
   warpkiln::HopperOperands<GatedGemm> operands{{&x1}, {&w1, &w2}, &y_map, {y, y_stride, N}};
   if (TWO_INPUTS) operands.a[GatedGemm::kInputs - 1] = &x2;
   if (THIRD) operands.b[PRODUCTS - 1] = &w3;

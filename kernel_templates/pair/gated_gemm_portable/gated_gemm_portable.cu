@@ -6,6 +6,7 @@
 #include "device/gemm/portable.cuh"
 #include "pair/gated_gemm.cuh"
 
+using GatedGemm = GatedProducts<RAW_B>;
 using Loop = warpkiln::PortableGemm<GatedGemm, BLOCK_M, BLOCK_N, WARP_M, WARP_N, STAGES>;
 static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(K) == SHARED_BYTES,
               "the manifest disagrees with the core");

@@ -19,9 +19,9 @@ GatedLayers::GatedLayers(WeightPacker& packer, const Weight& gates, const Weight
     : width_(gates.rows),
       depth_(gates.columns),
       style_(style),
-      gates_(packer.stack({gates}, width_, depth_, Packing::for_gemm())),
-      values_(packer.stack({values}, width_, depth_, Packing::for_gemm())),
-      third_(third ? packer.stack({*third}, width_, depth_, Packing::for_gemm()).weights : kNull) {}
+      gates_(packer.for_gemm(gates)),
+      values_(packer.for_gemm(values)),
+      third_(third ? packer.for_gemm(*third).weights : kNull) {}
 
 void GatedLayers::forward(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                           const std::string& mask) const {
@@ -47,11 +47,11 @@ void GatedLayers::launch(PlanBuilder& builder, Params statics, PlanBuilder::Bind
                   {"N", width_},
                   {"SILU", style_.silu},
                   {"THIRD", third_ != kNull},
-                  {"BIAS_T", f32},
                   {"BIAS1", gates_.biased},
                   {"BIAS2", values_.biased},
                   {"MASK_T", f32},
                   {"MASKED", mask != kNull}});
+  statics.merge((gates_.biased ? gates_ : values_).gemm_statics(builder));
   bindings.insert({{"M", rows},
                    {"x1", x},
                    {"x1_stride", depth},

@@ -35,6 +35,15 @@ Linear::Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int
       part_width_(round_up(layers.front().rows, layers.size() > 1 ? packer.group() : 8)),
       width_(part_width_ * std::ssize(layers)),
       in_bands_(fits_bands(packer.builder(), depth_, most_band_bytes)) {
+  const Weight& first = layers.front();
+  if (!in_bands_ && packer.is_plain() && !first.is_transposed &&
+      (layers.size() == 1 || (layers.size() == 2 && layers.back().bias == kNull))) {
+    packed_ = packer.for_gemm(first);
+    if (layers.size() == 2) second_ = layers.back().address;
+    part_width_ = first.rows;
+    width_ = part_width_ * std::ssize(layers);
+    return;
+  }
   const std::int64_t step = in_bands_ ? packer.group() : 8;
   packed_ = packer.stack(layers, round_up(part_width_, step), round_up(depth_, step),
                          in_bands_ ? Packing::for_bands() : Packing::for_gemm());
@@ -42,9 +51,13 @@ Linear::Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int
 
 Linear Linear::transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth) {
   for (Weight& layer : layers) layer = layer.transposed();
-  if (layers.size() == 1 && layers.front().columns == depth) return {packer, layers};
+  const bool whole = layers.size() == 1 && layers.front().columns == depth;
   Linear linear;
-  linear.packed_ = packer.side_by_side(layers, depth, Packing::for_gemm());
+  linear.transposed_ =
+      whole && packer.is_plain() && element_bytes(packer.builder()) == 2 && !fits_bands(packer.builder(), depth);
+  if (whole && !linear.transposed_) return {packer, layers};
+  linear.packed_ = linear.transposed_ ? packer.for_gemm(layers.front().transposed())
+                                      : packer.side_by_side(layers, depth, Packing::for_gemm());
   linear.depth_ = depth;
   linear.width_ = linear.part_width_ = layers.front().rows;
   return linear;
@@ -52,30 +65,71 @@ Linear Linear::transposed(WeightPacker& packer, std::vector<Weight> layers, std:
 
 void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                  const std::string& residual, const Norm& norm, const std::string& spare) const {
-  Params statics = band_statics(builder);
-  statics.insert({{"K", depth_}, {"N", width_}, {"BIASED", packed_.biased}, {"RESIDUAL", residual != kNull}});
-  PlanBuilder::Bindings bindings{{"y", y},
-                                 {"y_stride", std::to_string(width_)},
-                                 {"x", x},
-                                 {"weights", packed_.weights},
-                                 {"biases", packed_.biases},
-                                 {"residual", residual},
-                                 {"rows", rows}};
   if (in_bands_) {
+    Params statics = band_statics(builder);
+    statics.insert({{"K", depth_},
+                    {"N", width_},
+                    {"BIASED", packed_.biased},
+                    {"RESIDUAL", residual != kNull},
+                    {"NORM", norm.kind}});
     statics.merge(fused_norm_statics(builder, norm.affine()));
-    statics["NORM"] = norm.kind;
-    bindings.insert({{"norm_weight", norm.weight},
-                     {"norm_bias", norm.bias},
-                     {"eps", real_argument(norm.kind == "none" ? 0 : real_of(builder.statics(), "eps"))}});
-    return builder.launch("project_rows", statics, bindings);
+    return builder.launch("project_rows", statics,
+                          {{"y", y},
+                           {"y_stride", std::to_string(width_)},
+                           {"x", x},
+                           {"weights", packed_.weights},
+                           {"biases", packed_.biases},
+                           {"residual", residual},
+                           {"rows", rows},
+                           {"norm_weight", norm.weight},
+                           {"norm_bias", norm.bias},
+                           {"eps", real_argument(norm.kind == "none" ? 0 : real_of(builder.statics(), "eps"))}});
   }
   if (norm.kind != "none") {
     const RowGrid grid = RowGrid::flat(rows);
     const std::string stride = std::to_string(depth_);
     RowNorm{norm, grid, depth_}.forward(builder, RowView::plain(grid, {spare, stride}),
                                         RowView::plain(grid, {x, stride}));
-    bindings["x"] = spare;
   }
+  run_scaled(builder, y, norm.kind == "none" ? x : spare, rows, {}, residual);
+}
+
+void Linear::run_detached(PlanBuilder& builder, const std::string& y, const std::string& x,
+                          const std::string& rows) const {
+  launch_on_core(builder, {{"y", y}, {"x", x}, {"rows", rows}, {"residual", kNull}}, {}, true);
+}
+
+void Linear::run_scaled(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
+                        const Scale& scale, const std::string& residual) const {
+  launch_on_core(builder, {{"y", y}, {"x", x}, {"rows", rows}, {"residual", residual}}, scale, false);
+}
+
+std::string Linear::second_weights() const {
+  return second_ != kNull ? second_ : advanced(packed_.weights, std::to_string(part_width_ * depth_));
+}
+
+void Linear::launch_on_core(PlanBuilder& builder, PlanBuilder::Bindings bindings, const Scale& scale,
+                            bool detached) const {
+  const std::int64_t layers = second_ == kNull ? 1 : 2;
+  Params statics = packed_.gemm_statics(builder);
+  statics.insert({{"T", builder.statics().at("dtype")},
+                  {"PRECISION", product_precision(builder.statics())},
+                  {"K", depth_},
+                  {"N", width_ / layers},
+                  {"LAYERS", layers},
+                  {"TRANSPOSED", transposed_},
+                  {"BIASED", packed_.biased},
+                  {"SCALE", scale.address == kNull ? "none"
+                            : scale.sigmoid        ? "sigmoid"
+                                                   : "plain"},
+                  {"RESIDUAL", bindings.at("residual") != kNull}});
+  if (uses_hopper(builder)) statics["DETACHED"] = detached;
+  bindings.insert({{"weights", packed_.weights},
+                   {"second_weights", second_},
+                   {"biases", packed_.biases},
+                   {"scale", scale.address},
+                   {"samples", scale.samples},
+                   {"length", scale.length}});
   builder.launch(uses_hopper(builder) ? "linear_hopper" : "linear_portable", statics, bindings);
 }
 

@@ -33,11 +33,31 @@ class Linear {
   /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
   void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
            const std::string& residual = kNull, const Norm& norm = {}, const std::string& spare = kNull) const;
+  /// The same with no norm, on the GEMM core, for a launch that neither reads nor writes what the one before it
+  /// writes, nor writes what that one reads. It can then run beside that one, which must not be empty.
+  void run_detached(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows) const;
+
+  /// A factor [batch, length, width] for rows [batch, samples, length].
+  struct Scale {
+    std::string address = kNull;
+    bool sigmoid = false;  // It holds a gate's logits.
+    std::string samples = "1";
+    std::string length = "1";
+  };
+  /// y = scale * (x w^T + bias) + residual, on the GEMM core.
+  void run_scaled(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
+                  const Scale& scale, const std::string& residual) const;
+
+  /// The weights of the second of two layers.
+  std::string second_weights() const;
 
  private:
   Linear() = default;
+  void launch_on_core(PlanBuilder& builder, PlanBuilder::Bindings bindings, const Scale& scale, bool detached) const;
 
   PackedWeights packed_;
+  std::string second_ = kNull;  // If the second layer does not follow the first in `packed_`.
+  bool transposed_ = false;
   std::int64_t depth_ = 0;
   std::int64_t part_width_ = 0;
   std::int64_t width_ = 0;

@@ -9,10 +9,12 @@
 namespace warpkiln::detail {
 namespace {
 
-/// TF32 `wgmma` can neither transpose an operand nor round one.
+/// TF32 `wgmma` cannot transpose b, and TMA can round it but not split it.
 bool suits_hopper(const PlanBuilder& builder, const Matmul& product) {
+  const std::string precision = product_precision(builder.statics());
   return uses_hopper(builder) &&
-         (element_bytes(builder) == 2 || !(product.transposed_a || product.transposed_b || product.raw_b));
+         (precision == "native" ||
+          !(product.transposed_b || (precision != "tf32" && (product.transposed_a || product.raw_b))));
 }
 
 void launch_matmul(PlanBuilder& builder, const Matmul& product, Params statics) {

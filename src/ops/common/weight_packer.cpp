@@ -35,8 +35,29 @@ Weight Weight::folding(const Norm& norm) const {
   return whole;
 }
 
-WeightPacker::WeightPacker(PlanBuilder& builder, PlanBuilder::Phase phase) : builder_(builder), phase_(phase) {
+Params PackedWeights::gemm_statics(const PlanBuilder& builder) const {
+  Params statics{{"BIAS_T", raw && biased ? dtype_of(builder.statics(), "dtype") : f32}};
+  if (!uses_hopper(builder)) statics["RAW_B"] = raw && product_precision(builder.statics()) == "tf32";
+  return statics;
+}
+
+std::string weights_are_plain(const Params& statics, const Planner::Tensors& tensors) {
+  if (statics.at("weight_dtype") != statics.at("dtype") || product_precision(statics) == "tf32x3") return "false";
+  Strings names;
+  for (const TensorSpec& tensor : tensors) {
+    if (tensor.role == Role::in && tensor.fill == TensorSpec::Fill::weight) names.push_back(tensor.name);
+  }
+  return all_contiguous(statics, tensors, names);
+}
+
+WeightPacker::WeightPacker(PlanBuilder& builder, PlanBuilder::Phase phase, bool plain)
+    : builder_(builder), phase_(phase), plain_(plain) {
   check_weight_dtype(builder.statics());
+}
+
+PackedWeights WeightPacker::for_gemm(const Weight& weight) {
+  if (plain_ && !weight.is_transposed) return {weight.address, weight.bias, weight.bias != kNull, true};
+  return stack({weight}, weight.rows, weight.columns, Packing::for_gemm());
 }
 
 PackedWeights WeightPacker::stack(const std::vector<Weight>& parts, std::int64_t rows, std::int64_t columns,

@@ -19,10 +19,18 @@ struct Weight {
   std::int64_t layer_rows = 0;
   std::string layer_stride = "0";
   Norm folded{};
+  bool is_transposed = false;
 
   /// From tensors by name. A third axis counts layers.
   static Weight of(const PlanBuilder& builder, const std::string& weight, const std::string& bias = {});
-  Weight transposed() const { return {address, column_stride, row_stride, columns, rows}; }
+  Weight transposed() const {
+    return {.address = address,
+            .row_stride = column_stride,
+            .column_stride = row_stride,
+            .rows = columns,
+            .columns = rows,
+            .is_transposed = !is_transposed};
+  }
   Weight folding(const Norm& norm) const;
 };
 
@@ -41,17 +49,29 @@ struct PackedWeights {
   std::string weights;
   std::string biases;  // fp32, one for each packed row, zero where none was given.
   bool biased = false;
+  bool raw = false;  // They are the caller's own: not rounded for `tf32`, and the biases of their dtype, or null.
+
+  /// The statics `BIAS_T` and, on the portable back end, `RAW_B`.
+  Params gemm_statics(const PlanBuilder& builder) const;
 };
+
+/// The test of a variant: the GEMM core can read all of the op's matrices of weights where they are.
+std::string weights_are_plain(const Params& statics, const Planner::Tensors& tensors);
 
 /// Gathers what a plan needs packed, so that few launches do it all.
 class WeightPacker {
  public:
-  WeightPacker(PlanBuilder& builder, PlanBuilder::Phase phase);
+  /// `plain` says that `weights_are_plain` holds.
+  WeightPacker(PlanBuilder& builder, PlanBuilder::Phase phase, bool plain = false);
 
   const PlanBuilder& builder() const { return builder_; }
   /// The columns in 64 bytes, within which lane order permutes.
   std::int64_t group() const { return 64 / element_bytes(builder_); }
 
+  bool is_plain() const { return plain_; }
+
+  /// For the GEMM core: the matrix itself if the weights are plain and it is not transposed, else a packed copy.
+  PackedWeights for_gemm(const Weight& weight);
   /// One below another, each padded to `rows` by `columns`.
   PackedWeights stack(const std::vector<Weight>& parts, std::int64_t rows, std::int64_t columns, Packing packing);
   /// The same, with a group of rows from each by turns.
@@ -88,6 +108,7 @@ class WeightPacker {
 
   PlanBuilder& builder_;
   PlanBuilder::Phase phase_;
+  bool plain_;
   std::vector<Job> jobs_;
   std::int64_t elements_ = 0;
   std::int64_t biases_ = 0;

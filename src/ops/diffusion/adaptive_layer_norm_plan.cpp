@@ -11,15 +11,11 @@ namespace {
 
 using Phase = PlanBuilder::Phase;
 
-Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {activations_are_contiguous(statics, tensors), "S == B"};
-}
-
 class AdaptiveLayerNorm {
  public:
   AdaptiveLayerNorm(PlanBuilder& builder, Phase phase)
       : builder_(builder),
-        packer_(builder, phase),
+        packer_(builder, phase, builder.variant("plain_weights")),
         width_(integer_of(builder.statics(), "C")),
         depth_(integer_of(builder.statics(), "Cc")),
         cond_rows_(shared_row_count(builder)),
@@ -99,12 +95,17 @@ class AdaptiveLayerNorm {
                      {"eps", eps()},
                      {"rows", kSampleRows}});
     const PackedWeights& packed = layers.packed();
-    builder_.launch(uses_hopper(builder_) ? "adaptive_gemm_hopper" : "adaptive_gemm_portable",
-                    {{"T", op.at("dtype")}, {"PRECISION", product_precision(op)}, {"K", depth_}, {"N", width_}},
+    Params statics = packed.gemm_statics(builder_);
+    statics.insert({{"T", op.at("dtype")},
+                    {"PRECISION", product_precision(op)},
+                    {"K", depth_},
+                    {"N", width_},
+                    {"BIASED", packed.biased}});
+    builder_.launch(uses_hopper(builder_) ? "adaptive_gemm_hopper" : "adaptive_gemm_portable", statics,
                     {{"y", "y"},
                      {"cond", normed},
                      {"w_scale", packed.weights},
-                     {"w_shift", advanced(packed.weights, std::to_string(layers.part_width() * depth_))},
+                     {"w_shift", layers.second_weights()},
                      {"plane_stride", std::to_string(layers.width() * depth_)},
                      {"biases", packed.biases},
                      {"x", x_},
@@ -131,16 +132,16 @@ Planner adaptive_layer_norm_planner() {
   return {with_layer_templates({"adaptive_rows", "adaptive_inputs", "adaptive_gemm_hopper", "adaptive_gemm_portable",
                                 "modulate_rows", "norm_rows"},
                                false),
-          {"aligned", "per_sample"},
-          variant_tests,
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { AdaptiveLayerNorm(builder, Phase::prepare).forward(); }};
 }
 
 Planner adaptive_layer_norm_backward_planner() {
   return {with_layer_templates({"modulate_rows_backward", "norm_rows", "norm_rows_backward"}, true),
-          {"aligned", "per_sample"},
-          variant_tests,
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { AdaptiveLayerNorm(builder, Phase::run).backward(); }};
 }

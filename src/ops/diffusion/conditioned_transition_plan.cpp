@@ -5,22 +5,17 @@
 #include "ops/common/products.hpp"
 #include "ops/diffusion/planners.hpp"
 #include "ops/diffusion/sample_rows.hpp"
-#include "ops/diffusion/scaled_linear.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
 using Phase = PlanBuilder::Phase;
 
-Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {activations_are_contiguous(statics, tensors), "S == B"};
-}
-
 class ConditionedTransition {
  public:
   ConditionedTransition(PlanBuilder& builder, Phase phase)
       : builder_(builder),
-        packer_(builder, phase),
+        packer_(builder, phase, builder.variant("plain_weights")),
         width_(integer_of(builder.statics(), "C")),
         depth_(integer_of(builder.statics(), "Cc")),
         hidden_(integer_of(builder.statics(), "hidden")),
@@ -33,12 +28,14 @@ class ConditionedTransition {
     const std::string residual = contiguous_input(builder_, "residual");
     if (std::max(width_, depth_) <= kWidestFused && !has_third()) return launch_fused(residual);
     const GatedLayers up = up_layers();
-    const Linear to_gate(packer_, {gate_});
-    const ScaledLinear down(packer_, weight("w_s"), true);
+    const Linear to_gate(packer_, {gate_}, kNoBands);
+    const Linear down(packer_, {weight("w_s")}, kNoBands);
     packer_.launch();
-    to_gate.run(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), cond_, cond_rows_);
     up.forward(builder_, scratch(builder_, "h", "S * U * hidden"), x_, kSampleRows);
-    down.run(builder_, "y", "h", "logits", residual);
+    // The gate takes the SMs that the last wave of the hidden channels leaves idle.
+    to_gate.run_detached(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), cond_,
+                         "(S > 0 ? " + cond_rows_ + " : 0)");
+    down.run_scaled(builder_, "y", "h", kSampleRows, shared_scale("logits", true), residual);
   }
 
   void backward() {
@@ -52,7 +49,7 @@ class ConditionedTransition {
     }
     const std::int64_t width = std::ssize(factors) * hidden_;
     const Linear down(packer_, {weight("w_s")});
-    const Linear to_gate(packer_, {gate_});
+    const Linear to_gate(packer_, {gate_}, kPairedBandBytes);
     const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
     const Linear to_input = Linear::transposed(packer_, factors, width);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
@@ -128,19 +125,17 @@ class ConditionedTransition {
 }  // namespace
 
 Planner conditioned_transition_planner() {
-  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable", "scaled_linear_hopper",
-                                "scaled_linear_portable"},
-                               false),
-          {"aligned", "per_sample"},
-          variant_tests,
+  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable"}, false),
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::prepare).forward(); }};
 }
 
 Planner conditioned_transition_backward_planner() {
   return {with_layer_templates({"modulate_rows_backward", "gated_gemm_hopper", "gated_gemm_portable"}, true),
-          {"aligned", "per_sample"},
-          variant_tests,
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
 }

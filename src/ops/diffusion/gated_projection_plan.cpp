@@ -4,22 +4,17 @@
 #include "ops/common/products.hpp"
 #include "ops/diffusion/planners.hpp"
 #include "ops/diffusion/sample_rows.hpp"
-#include "ops/diffusion/scaled_linear.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
 using Phase = PlanBuilder::Phase;
 
-Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {activations_are_contiguous(statics, tensors)};
-}
-
 class GatedProjection {
  public:
   GatedProjection(PlanBuilder& builder, Phase phase)
       : builder_(builder),
-        packer_(builder, phase),
+        packer_(builder, phase, builder.variant("plain_weights")),
         weight_(Weight::of(builder, "weight")),
         gate_{RowGrid::flat(kSampleRows),
               weight_.columns,
@@ -34,8 +29,8 @@ class GatedProjection {
       const Linear layer(packer_, {weight_});
       layer.run(builder_, "y", pack_and_gate(), kSampleRows, residual);
     } else {
-      const ScaledLinear layer(packer_, weight_, false);
-      layer.run(builder_, "y", pack_and_gate(), dropout_, residual);
+      const Linear layer(packer_, {weight_}, kNoBands);
+      layer.run_scaled(builder_, "y", pack_and_gate(), kSampleRows, shared_scale(dropout_, false), residual);
     }
   }
 
@@ -95,17 +90,17 @@ class GatedProjection {
 }  // namespace
 
 Planner gated_projection_planner() {
-  return {with_layer_templates({"gated_rows", "gate_rows", "scaled_linear_hopper", "scaled_linear_portable"}, false),
-          {"aligned"},
-          variant_tests,
+  return {with_layer_templates({"gated_rows", "gate_rows"}, false),
+          {"aligned", "plain_weights"},
+          layer_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { GatedProjection(builder, Phase::prepare).forward(); }};
 }
 
 Planner gated_projection_backward_planner() {
   return {with_layer_templates({"gate_rows", "modulate_rows"}, true),
-          {"aligned"},
-          variant_tests,
+          {"aligned", "plain_weights"},
+          layer_variant_tests,
           sample_requirements,
           [](PlanBuilder& builder) { GatedProjection(builder, Phase::run).backward(); }};
 }

@@ -9,16 +9,12 @@ namespace {
 
 using Phase = PlanBuilder::Phase;
 
-Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {activations_are_contiguous(statics, tensors)};
-}
-
 std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
   return usual_requirements(statics, tensors, "M");
 }
 
 void forward(PlanBuilder& builder) {
-  WeightPacker packer(builder, Phase::prepare);
+  WeightPacker packer(builder, Phase::prepare, builder.variant("plain_weights"));
   const Linear layer(packer, {Weight::of(builder, "weight", "bias")});
   packer.launch();
   const std::string x = contiguous_input(builder, "x");
@@ -37,7 +33,7 @@ void backward(PlanBuilder& builder) {
   layer_gradients(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {normed, "C"}, "M", weight.columns);
   if (wanted(builder, "x") == kNull && !norm.norm.wants_gradients()) return;
 
-  WeightPacker packer(builder, Phase::run);
+  WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
   const Linear to_input = Linear::transposed(packer, {weight}, weight.rows);
   packer.launch();
   to_input.run(builder, normed, grad_y, "M");
@@ -47,13 +43,17 @@ void backward(PlanBuilder& builder) {
 }  // namespace
 
 Planner layer_norm_linear_planner() {
-  return {with_layer_templates({"norm_rows"}, false), {"aligned"}, variant_tests, requirements, forward};
+  return {with_layer_templates({"norm_rows"}, false),
+          {"aligned", "plain_weights"},
+          layer_variant_tests,
+          requirements,
+          forward};
 }
 
 Planner layer_norm_linear_backward_planner() {
   return {with_layer_templates({"norm_rows", "norm_rows_backward"}, true),
-          {"aligned"},
-          variant_tests,
+          {"aligned", "plain_weights"},
+          layer_variant_tests,
           requirements,
           backward};
 }

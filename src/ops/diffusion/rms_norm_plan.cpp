@@ -10,10 +10,6 @@ namespace {
 
 using Phase = PlanBuilder::Phase;
 
-Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {activations_are_contiguous(statics, tensors), "S == B"};
-}
-
 RowNorm plain_norm(const PlanBuilder& builder) {
   return {
       Norm::of(builder, "rms", ""), {"S", "1", "U"}, integer_of(builder.statics(), "C"), builder.variant("aligned")};
@@ -30,10 +26,10 @@ void forward(PlanBuilder& builder) {
   if (given(builder, "cond") == kNull) {
     return plain_norm(builder).forward(builder, in_place(builder, "y"), in_place(builder, "x"));
   }
-  WeightPacker packer(builder, Phase::prepare);
-  const Linear layers(packer, {Weight::of(builder, "w_scale"), Weight::of(builder, "w_shift")});
+  WeightPacker packer(builder, Phase::prepare, builder.variant("plain_weights"));
+  const Linear layers(packer, {Weight::of(builder, "w_scale"), Weight::of(builder, "w_shift")}, kPairedBandBytes);
   std::optional<Linear> to_gate;
-  if (given(builder, "w_gate") != kNull) to_gate = Linear(packer, {Weight::of(builder, "w_gate")});
+  if (given(builder, "w_gate") != kNull) to_gate = Linear(packer, {Weight::of(builder, "w_gate")}, kPairedBandBytes);
   packer.launch();
 
   const std::string rows = shared_row_count(builder);
@@ -53,8 +49,8 @@ void backward(PlanBuilder& builder) {
   }
   const Weight scale = Weight::of(builder, "w_scale");
   const std::string grad_gate = contiguous_input(builder, "grad_gate");
-  WeightPacker packer(builder, Phase::run);
-  const Linear to_scale(packer, {scale});
+  WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
+  const Linear to_scale(packer, {scale}, kPairedBandBytes);
   const Linear to_cond = Linear::transposed(packer, {scale, Weight::of(builder, "w_shift")}, 2 * scale.rows);
   std::optional<Linear> from_gate;
   if (grad_gate != kNull) from_gate = Linear::transposed(packer, {Weight::of(builder, "w_gate")}, scale.rows);
@@ -82,16 +78,16 @@ void backward(PlanBuilder& builder) {
 
 Planner rms_norm_planner() {
   return {with_layer_templates({"norm_rows", "modulate_rows"}, false),
-          {"aligned", "per_sample"},
-          variant_tests,
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           forward};
 }
 
 Planner rms_norm_backward_planner() {
   return {with_layer_templates({"norm_rows_backward", "modulate_rows_backward"}, true),
-          {"aligned", "per_sample"},
-          variant_tests,
+          {"aligned", "plain_weights", "per_sample"},
+          conditioned_variant_tests,
           sample_requirements,
           backward};
 }

@@ -3,6 +3,8 @@
 namespace warpkiln::detail {
 namespace {
 
+constexpr const char* kSamplesOfEach = "S / max(B, 1)";
+
 void launch_modulation(PlanBuilder& builder, const std::string& kernel, const Modulation& job, bool shifted,
                        PlanBuilder::Bindings bindings) {
   bindings["eps"] = real_argument(job.norm == "none" ? 0 : real_of(builder.statics(), "eps"));
@@ -25,6 +27,16 @@ std::string activations_are_contiguous(const Params& statics, const Planner::Ten
   return all_contiguous(statics, tensors, names);
 }
 
+Strings layer_variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  return {activations_are_contiguous(statics, tensors), weights_are_plain(statics, tensors)};
+}
+
+Strings conditioned_variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  Strings tests = layer_variant_tests(statics, tensors);
+  tests.emplace_back("S == B");
+  return tests;
+}
+
 std::string contiguous_input(PlanBuilder& builder, const std::string& name) {
   return readable(builder, name, builder.variant("aligned")).address;
 }
@@ -38,9 +50,11 @@ std::string shared_row_count(const PlanBuilder& builder) {
 }
 
 PlanBuilder::Bindings with_samples(PlanBuilder::Bindings bindings) {
-  bindings.insert({{"rows", kSampleRows}, {"samples", "S / max(B, 1)"}, {"length", "U"}});
+  bindings.insert({{"rows", kSampleRows}, {"samples", kSamplesOfEach}, {"length", "U"}});
   return bindings;
 }
+
+Linear::Scale shared_scale(const std::string& address, bool sigmoid) { return {address, sigmoid, kSamplesOfEach, "U"}; }
 
 Strings with_layer_templates(Strings own, bool backward) {
   own.insert(own.end(), {"project_rows", "linear_hopper", "linear_portable", "pack_weights", "copy_strided"});

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ops/common/norms.hpp"
+#include "ops/common/linear.hpp"
 
 /// For planning ops on [S, U, channels] that also take a tensor [B, U, channels], which S / B adjacent samples share.
 namespace warpkiln::detail {
@@ -11,9 +11,13 @@ inline constexpr const char* kSampleRows = "(S * U)";
 inline constexpr const char* kSharedRows = "(B * U)";
 /// The widest rows that a band kernel takes when it reads two tensors.
 inline constexpr std::int64_t kPairedBandBytes = 512;
+inline constexpr std::int64_t kNoBands = 0;
 
 /// The variant `aligned`: every activation that the op reads is contiguous.
 std::string activations_are_contiguous(const Params& statics, const Planner::Tensors& tensors);
+/// Of the variants `aligned` and `plain_weights`, and for an op with cond `per_sample`: the samples share nothing.
+Strings layer_variant_tests(const Params& statics, const Planner::Tensors& tensors);
+Strings conditioned_variant_tests(const Params& statics, const Planner::Tensors& tensors);
 /// The address of an activation, or of a contiguous copy unless the call is `aligned`. Null if it is absent.
 std::string contiguous_input(PlanBuilder& builder, const std::string& name);
 std::vector<Requirement> sample_requirements(const Params& statics, const Planner::Tensors& tensors);
@@ -22,6 +26,9 @@ std::vector<Requirement> sample_requirements(const Params& statics, const Planne
 std::string shared_row_count(const PlanBuilder& builder);
 /// `bindings`, with the arguments `rows`, `samples` and `length`.
 PlanBuilder::Bindings with_samples(PlanBuilder::Bindings bindings);
+
+/// The scale of a `Linear` that the samples share.
+Linear::Scale shared_scale(const std::string& address, bool sigmoid);
 
 /// `own`, and the templates of `Linear`, `WeightPacker` and `contiguous_input`; for a backward, of `layer_gradients`.
 Strings with_layer_templates(Strings own, bool backward);

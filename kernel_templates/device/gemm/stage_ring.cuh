@@ -1,0 +1,106 @@
+// The ring of stages between the streamed loop's producer and its multipliers.
+//
+// The producer waits for a stage to be `empty`, and the multipliers for it to be `full`. In a cluster each block loads
+// its share of B for all, so a stage is empty only when every block has let go of it.
+#pragma once
+
+#include "device/gemm/warpgroup.cuh"
+#include "device/ptx/cluster.cuh"
+
+namespace warpkiln {
+
+/// A place in the ring, whose stages `READERS` warpgroups read, each with its own rows of A.
+template <class G, int COLUMNS, int READERS, int STAGES, int CLUSTER>
+class RingStage {
+  using Group = Warpgroup<G, COLUMNS>;
+  using A = typename Group::A;
+  using B = typename Group::B;
+  static constexpr int kTilesOfA = READERS * G::kInputs;
+  static constexpr int kTilesOfB = G::kProducts * G::kPlanes;
+  static constexpr int kStageBytes = kTilesOfA * A::kBytes + kTilesOfB * B::kBytes;
+  static_assert(2 * STAGES * Barrier::kBytes <= 128 && B::kRows % (8 * CLUSTER) == 0);
+
+ public:
+  static constexpr int kRingBytes = STAGES * kStageBytes;
+
+  /// The barriers take 128 bytes.
+  WARPKILN_INLINE explicit RingStage(u32 barriers) : barriers_{barriers} {}
+
+  /// All threads of the cluster call it.
+  WARPKILN_INLINE void set_up() const {
+    if (threadIdx.x < STAGES) {
+      barriers_[threadIdx.x].init(1);
+      barriers_[STAGES + threadIdx.x].init(4 * READERS * CLUSTER);
+      fence_async_proxy();
+    }
+    __syncthreads();
+    if constexpr (CLUSTER > 1) sync_cluster();
+  }
+
+  WARPKILN_INLINE A a(int reader) const { return A{shared_base() + index_ * kStageBytes}[reader * G::kInputs]; }
+  WARPKILN_INLINE B b() const { return {a(READERS).address}; }
+  /// In a cluster an address holds its block's rank too, which would run into the next field of a `wgmma` descriptor.
+  template <class OperandTile>
+  static WARPKILN_INLINE OperandTile local(OperandTile tile) {
+    return {CLUSTER > 1 ? tile.address & 0x3FFFF : tile.address};
+  }
+
+  WARPKILN_INLINE void advance() {
+    if (++index_ < STAGES) return;
+    index_ = 0;
+    parity_ ^= 1;
+  }
+  WARPKILN_INLINE void skip(u32 stages) {
+    parity_ ^= (index_ + stages) / STAGES % 2;
+    index_ = (index_ + stages) % STAGES;
+  }
+
+  WARPKILN_INLINE void wait_until_full() const { full().wait(parity_); }
+  /// The whole warp calls it, once its products have read the stage.
+  WARPKILN_INLINE void release(bool held = true) const { arrive_in_blocks<CLUSTER>(empty(), held); }
+
+  WARPKILN_INLINE void fill(const HopperOperands<G>& operands, int batch, int row, int column, int k) const {
+    empty().wait(parity_ ^ 1);
+    full().arrive_expecting(kStageBytes);
+#pragma unroll
+    for (int tile = 0; tile < kTilesOfA; ++tile) {
+      load_operand<G::kTransposedA>(a(0)[tile], *operands.a[tile % G::kInputs], batch,
+                                    row + tile / G::kInputs * Group::kPitch, k, full());
+    }
+#pragma unroll
+    for (int tile = 0; tile < kTilesOfB; ++tile) {
+      const int matrix = batch * G::kPlanes + tile % G::kPlanes;
+      if constexpr (CLUSTER > 1) {
+        share(b()[tile], *operands.b[tile / G::kPlanes], matrix, column, k);
+      } else {
+        load_operand<G::kTransposedB>(b()[tile], *operands.b[tile / G::kPlanes], matrix, column, k, full());
+      }
+    }
+  }
+
+  /// A block may not end while another can still arrive at its barriers.
+  WARPKILN_INLINE void drain() {
+    for (int left = CLUSTER > 1 ? STAGES : 0; left > 0; --left, advance()) empty().wait(parity_ ^ 1);
+  }
+
+ private:
+  WARPKILN_INLINE Barrier full() const { return barriers_[index_]; }
+  WARPKILN_INLINE Barrier empty() const { return barriers_[STAGES + index_]; }
+
+  /// The map's box holds this block's share of the tile's rows.
+  WARPKILN_INLINE void share(B tile, const TensorMap& map, int matrix, int column, int k) const {
+    const int first = blockIdx.x % CLUSTER * (B::kRows / CLUSTER);
+#pragma unroll
+    for (int block = 0; block < B::kBlocks; ++block) {
+      tma_multicast<CLUSTER>(tile.address + block * B::kBlockBytes + first * B::kRowBytes, map, matrix,
+                             (G::kTransposedB ? k : column) + first,
+                             (G::kTransposedB ? column : k) + block * B::kBlockColumns, full());
+    }
+  }
+
+  Barrier barriers_;
+  u32 index_ = 0;
+  u32 parity_ = 0;
+};
+
+}  // namespace warpkiln
