@@ -3,17 +3,21 @@
 #pragma once
 
 #include "device/band/panel.cuh"
+#include "message/edge_index.cuh"
 #include "message/edge_values.cuh"
 #include "message/gelu.cuh"
 
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
 using Rows = Band<T, C, PADDED_C>;
 
+/// With GIVEN, the first layer's output p is an input, and that layer has no matrix.
+inline constexpr int kFirstLayer = GIVEN ? 1 : 0;
+
 /// The weights stay in shared memory if they all fit. If not, the whole block fetches each matrix when it is needed.
 class Layers {
   using Matrix = SnugTile<T, PADDED_C, PADDED_C>;
   static constexpr int kBiases = (RESIDENT ? MATRICES : 1) * Matrix::kBytes;
-  static constexpr int kNorm = kBiases + 4 * LAYERS * PADDED_C;
+  static constexpr int kNorm = kBiases + 4 * PRODUCTS * PADDED_C;
 
  public:
   static constexpr int kBytes = kNorm + 8 * PADDED_C;
@@ -23,7 +27,7 @@ class Layers {
       : weights_(weights) {
 #pragma unroll 1
     for (int matrix = 0; RESIDENT && matrix < MATRICES; ++matrix) fetch(matrix);
-    for (int at = threadIdx.x; at < LAYERS * PADDED_C; at += THREADS) number(kBiases, at) = biases[at];
+    for (int at = threadIdx.x; at < PRODUCTS * PADDED_C; at += THREADS) number(kBiases, at) = biases[at];
     for (int column = threadIdx.x; UPDATES && column < PADDED_C; column += THREADS) {
       number(kNorm, column) = norm_weight != nullptr && column < C ? float(norm_weight[column]) : 1.0F;
       number(kNorm, PADDED_C + column) = norm_bias != nullptr && column < C ? float(norm_bias[column]) : 0.0F;
@@ -31,8 +35,10 @@ class Layers {
     wait();
   }
 
-  /// values += band matrix^T.
-  WARPKILN_INLINE void multiply(Values& values, const Rows& band, int matrix) const {
+  /// values += band w^T for the layer's weights w, or values = band w if `BACK`.
+  template <bool BACK = false>
+  WARPKILN_INLINE void multiply(Values& values, const Rows& band, int layer) const {
+    const int matrix = (BACK ? PRODUCTS : 0) + layer - kFirstLayer;
     if constexpr (!RESIDENT) {
       __syncthreads();
       fetch(matrix);
@@ -40,15 +46,15 @@ class Layers {
     }
     Matrix tile = place_of(matrix);
     asm volatile("" : "+r"(tile.address));  // Or its steps' addresses are kept in registers from one use to the next.
-    Product::start(values, band.steps, tile, true);
+    Product::start(values, band.steps, tile, !BACK);
     Product::finish(values);
   }
 
   static WARPKILN_INLINE void set_to_bias(Values& values, int layer) {
 #pragma unroll
     for (int at = 0; at < PADDED_C / 2; at += 4) {
-      const auto pair =
-          shared_at<float2>(shared_base() + kBiases + 4 * (layer * PADDED_C + 2 * at + lane_id() % 4 * 2));
+      const int column = (layer - kFirstLayer) * PADDED_C + 2 * at + lane_id() % 4 * 2;
+      const auto pair = shared_at<float2>(shared_base() + kBiases + 4 * column);
       values[at] = values[at + 2] = pair.x;
       values[at + 1] = values[at + 3] = pair.y;
     }
@@ -84,13 +90,15 @@ struct Edges {
 };
 
 struct Graph {
-  const INDEX_T* index;
-  GridStrides index_strides;
+  const T* p;
+  const T* e;
+  const T* q;
+  const T* r;
+  const T* dropout;
+  EdgeIndex<INDEX_T> index;
   const MASK_T* mask;
   GridStrides mask_strides;
   u32 residues;  // Of the whole batch.
-  u32 length;
-  u32 neighbours;
 
   static WARPKILN_INLINE u32 residue_step() { return gridDim.x * WARPGROUPS * 4; }
 
@@ -103,45 +111,61 @@ struct Graph {
   }
 
   WARPKILN_INLINE LaneRowNumbers rows(u32 residue, u32 first) const {
-    const u32 start = residue * neighbours;
-    return LaneRowNumbers::from(start + first, residue < residues ? start + neighbours : 0);
+    const u32 start = residue * index.neighbours;
+    return LaneRowNumbers::from(start + first, residue < residues ? start + index.neighbours : 0);
   }
 
   WARPKILN_INLINE LaneRowNumbers rows_after(u32 residue, u32 first) const {
-    return first + 16 < neighbours ? rows(residue, first + 16) : rows(residue + residue_step(), 0);
+    return first + 16 < index.neighbours ? rows(residue, first + 16) : rows(residue + residue_step(), 0);
   }
 
+  /// Also asks L2 for what these edges need late, and the next ones first.
   WARPKILN_INLINE Edges edges(u32 residue, u32 first) const {
     Edges edges{rows(residue, first), {{-1, -1}}, {{-1, -1}}, {0, 0}};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (edges.own.of[half] < 0) continue;
-      const GridPlace place{residue / length, residue % length, first + lane_id() / 4 + 8 * half};
-      const u64 named = index[place.offset(index_strides)];
+      const GridPlace place{residue / index.length, residue % index.length, first + lane_id() / 4 + 8 * half};
       edges.residue.of[half] = residue;
-      edges.neighbour.of[half] = named < length ? int(residue - place.outer + named) : -1;
-      edges.mask[half] = mask != nullptr ? float(mask[place.offset(mask_strides)]) : 1.0F;
+      if constexpr (!GIVEN) edges.neighbour.of[half] = index.neighbour_at(place);
+      edges.mask[half] = !UPDATES && mask != nullptr ? float(mask[place.offset(mask_strides)]) : 1.0F;
     }
+    prefetch_rows<C>(GIVEN ? p : e, rows_after(residue, first));
+    if (UPDATES && GIVEN) prefetch_rows<C>(e, edges.own);
+    if (UPDATES && dropout != nullptr) prefetch_rows<C>(dropout, edges.own);
     return edges;
   }
 };
 
+#define WARPKILN_EDGE_PARAMETERS \
+  const T *p, const T *e, const T *q, const T *r, const T *dropout, WARPKILN_INDEX_PARAMETERS, const MASK_T *mask, \
+      i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, const T *weights, const float *biases, \
+      const PARAM_T *norm_weight, const PARAM_T *norm_bias, float eps, float factor, u32 residues
+
+#define WARPKILN_GRAPH \
+  Graph { p, e, q, r, dropout, WARPKILN_INDEX, mask, {mask_batch_stride, mask_outer_stride, mask_inner_stride}, residues }
+
 /// Takes the edges to the last layer's output. Between layers, `activate(layer)` applies the GELU to `values`.
 template <class Activate>
-WARPKILN_INLINE void run_layers(Values& values, const Layers& layers, const Edges& edges, const T* e, const T* q,
-                                const T* r, Activate activate) {
+WARPKILN_INLINE void run_layers(Values& values, const Layers& layers, const Graph& graph, const Edges& edges,
+                                Activate activate) {
   Rows band;
-  band.load(e, edges.own);
-  read_rows(q, edges.residue, [&](int at, float element) { values[at] = element; });
-  read_rows(r, edges.neighbour, [&](int at, float element) { values[at] += element; });
-  band.ready_for<Product>();
+  const auto take = [&](int at, float element) { values[at] = element; };
+  if constexpr (GIVEN) {
+    read_rows(graph.p, edges.own, take);
+  } else {
+    band.load(graph.e, edges.own);
+    read_rows(graph.q, edges.residue, take);
+    read_rows(graph.r, edges.neighbour, [&](int at, float element) { values[at] += element; });
+    band.ready_for<Product>();
+    layers.multiply(values, band, 0);
+  }
 #pragma unroll 1
-  for (int layer = 0;; ++layer) {
-    layers.multiply(values, band, layer);
-    if (layer == LAYERS - 1) break;
-    activate(layer);
+  for (int layer = 1; layer < LAYERS; ++layer) {
+    activate(layer - 1);
     Product::chain(band.steps, values);
-    Layers::set_to_bias(values, layer + 1);
+    Layers::set_to_bias(values, layer);
+    layers.multiply(values, band, layer);
   }
 }
 

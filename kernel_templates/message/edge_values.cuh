@@ -29,17 +29,33 @@ WARPKILN_INLINE void keep_addresses_here(Pointer& matrix, LaneRowNumbers& rows) 
   asm volatile("" : "+r"(rows.of[0]), "+r"(rows.of[1]), "+l"(matrix));
 }
 
-/// Calls `take(at, element)` likewise, with zeros where the matrix has no such row or column.
+/// A lane's share of a matrix's rows, still packed, with zeros where the matrix has no such row or column.
+struct RowPieces {
+  Piece<T> pieces[2 * kGroups];
+
+  WARPKILN_INLINE RowPieces(const T* matrix, LaneRowNumbers rows) {
+    keep_addresses_here(matrix, rows);
+#pragma unroll
+    for (int piece = 0; piece < 2 * kGroups; ++piece) {
+      pieces[piece] = Piece<T>::load_if(rows.of[piece % 2] >= 0 && has_group(piece / 2),
+                                        rows.address<C>(matrix, piece % 2) + piece_column<T>(piece / 2));
+    }
+  }
+
+  /// Calls `take(at, element)` for each value.
+  template <class Take>
+  WARPKILN_INLINE void for_each(Take take) const {
+#pragma unroll
+    for (int piece = 0; piece < 2 * kGroups; ++piece) {
+#pragma unroll
+      for (int index = 0; index < kPieceSize; ++index) take(sum_index<T>(piece / 2, piece % 2, index), pieces[piece][index]);
+    }
+  }
+};
+
 template <class Take>
 WARPKILN_INLINE void read_rows(const T* matrix, LaneRowNumbers rows, Take take) {
-  keep_addresses_here(matrix, rows);
-#pragma unroll
-  for (int piece = 0; piece < 2 * kGroups; ++piece) {
-    const auto elements = Piece<T>::load_if(rows.of[piece % 2] >= 0 && has_group(piece / 2),
-                                            rows.address<C>(matrix, piece % 2) + piece_column<T>(piece / 2));
-#pragma unroll
-    for (int index = 0; index < kPieceSize; ++index) take(sum_index<T>(piece / 2, piece % 2, index), elements[index]);
-  }
+  RowPieces(matrix, rows).for_each(take);
 }
 
 /// Stores `make(at)`, which is called once for each value.

@@ -3,15 +3,9 @@
 #include "message/edge_layers.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    edge_layers(T* y, const T* e, const T* q, const T* r, const T* dropout, const INDEX_T* index,
-                i64 index_batch_stride, i64 index_outer_stride, i64 index_inner_stride, const MASK_T* mask,
-                i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, const T* weights,
-                const float* biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, float factor,
-                u32 residues, u32 length, u32 neighbours) {
+    edge_layers(T* y, WARPKILN_EDGE_PARAMETERS) {
   follow_earlier_kernels();
-  const GridStrides index_strides{index_batch_stride, index_outer_stride, index_inner_stride};
-  const GridStrides mask_strides{mask_batch_stride, mask_outer_stride, mask_inner_stride};
-  const Graph graph{index, index_strides, UPDATES ? nullptr : mask, mask_strides, residues, length, neighbours};
+  const auto graph = WARPKILN_GRAPH;
   const Layers layers(weights, biases, norm_weight, norm_bias);
 
   graph.for_each_residue([&](u32 residue) {
@@ -19,10 +13,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll 1
     for (u32 first = 0; first < neighbours; first += 16) {
       const Edges edges = graph.edges(residue, first);
-      prefetch_rows<C>(e, graph.rows_after(residue, first));
-      if (UPDATES && dropout != nullptr) prefetch_rows<C>(dropout, edges.own);
       Values values;
-      run_layers(values, layers, edges, e, q, r, [&](int) {
+      run_layers(values, layers, graph, edges, [&](int) {
 #pragma unroll
         for (float& value : values) value = gelu(value).value;
       });

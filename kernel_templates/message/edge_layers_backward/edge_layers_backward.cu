@@ -1,6 +1,5 @@
 // Takes the edges through their layers again, and the gradient back. For the weights' gradients it leaves each later
-// layer's input in `hidden`, and the gradient of each layer's output in `grads`. On the way forward, a lane parks the
-// GELU's slopes where that gradient will go. The matrices are the layers' weights, then their transposes.
+// layer's input in `hidden`, and the gradient of each layer's output in `grad_p` and `grads`. On the way forward, a lane parks the GELU's slopes where that gradient will go. The matrices are the layers' weights, then their transposes.
 #include "message/edge_layers.cuh"
 
 /// Each warp's own sums for the gradients of the biases, then of the norm's weight and bias.
@@ -55,37 +54,13 @@ WARPKILN_INLINE void undo_norm(Values& values, float2 scale, const T* grad_y, La
   });
 }
 
-WARPKILN_INLINE void add_atomically(float* matrix, LaneRowNumbers rows, const Values& values) {
-#pragma unroll
-  for (int run = 0; run < PADDED_C / 8; ++run) {
-    const int half = run % 2;
-    const int group = run / 2 * 4 / kPieceSize;
-    const int first = run / 2 * 4 % kPieceSize;
-    if (rows.of[half] < 0 || !has_group(group)) continue;
-    float* to = rows.address<C>(matrix, half) + piece_column<T>(group) + first;
-    const auto value = [&](int index) { return values[sum_index<T>(group, half, first + index)]; };
-#if __CUDA_ARCH__ >= 900 && !defined(WARPKILN_SM80_INSTRUCTIONS)
-    asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to), "f"(value(0)), "f"(value(1)), "f"(value(2)),
-                 "f"(value(3)));
-#else
-#pragma unroll
-    for (int index = 0; index < 4; ++index) atomicAdd(to + index, value(index));
-#endif
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    edge_layers_backward(T* grad_e, T* grad_q, float* r_sums, T* hidden, T* grads, float* parts, const T* grad_y,
-                         const T* e, const T* q, const T* r, const T* dropout, const INDEX_T* index,
-                         i64 index_batch_stride, i64 index_outer_stride, i64 index_inner_stride, const MASK_T* mask,
-                         i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, const T* weights,
-                         const float* biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps,
-                         float factor, u32 residues, u32 length, u32 neighbours) {
+    edge_layers_backward(T* grad_e, T* grad_q, T* grad_p, T* hidden, T* grads, float* parts, const T* grad_y,
+                         WARPKILN_EDGE_PARAMETERS) {
   follow_earlier_kernels();
-  const GridStrides index_strides{index_batch_stride, index_outer_stride, index_inner_stride};
-  const GridStrides mask_strides{mask_batch_stride, mask_outer_stride, mask_inner_stride};
-  const Graph graph{index, index_strides, UPDATES ? nullptr : mask, mask_strides, residues, length, neighbours};
+  const auto graph = WARPKILN_GRAPH;
   const i64 plane = i64{residues} * neighbours * C;
+  const auto grads_of = [=](int layer) { return layer == 0 ? grad_p : grads + (layer - 1) * plane; };
   VectorSums::clear();
   const Layers layers(weights, biases, norm_weight, norm_bias);
 
@@ -94,13 +69,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll 1
     for (u32 first = 0; first < neighbours; first += 16) {
       const Edges edges = graph.edges(residue, first);
-      prefetch_rows<C>(e, graph.rows_after(residue, first));
       if (UPDATES) prefetch_rows<C>(grad_y, edges.own);
-      if (UPDATES && dropout != nullptr) prefetch_rows<C>(dropout, edges.own);
       Values values;
       const auto current = [&](int at) { return values[at]; };
-      run_layers(values, layers, edges, e, q, r, [&](int layer) {
-        write_rows(grads + layer * plane, edges.own, [&](int at) {
+      run_layers(values, layers, graph, edges, [&](int layer) {
+        write_rows(grads_of(layer), edges.own, [&](int at) {
           const Gelu result = gelu(values[at]);
           values[at] = result.value;
           return result.slope;
@@ -119,29 +92,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         });
       }
 
+      Rows band;
 #pragma unroll 1
-      for (int layer = LAYERS - 1; layer >= 0; --layer) {
-        write_rows(grads + layer * plane, edges.own, current);
-        const ColumnSums sums = sum_columns(current);
-        if (layer > 0) {
-          VectorSums::add(layer - 1, sums);
-        } else {
-#pragma unroll
-          for (int own = 0; own < ColumnSums::kCount; ++own) own_sums.of[own] += sums.of[own];
-          if (r_sums != nullptr) add_atomically(r_sums, edges.neighbour, values);
-          if (grad_e == nullptr) break;
-        }
-        Rows band;
+      for (int layer = LAYERS - 1; layer > 0; --layer) {
+        write_rows(grads_of(layer), edges.own, current);
+        VectorSums::add(layer - 1, sum_columns(current));
         Product::chain(band.steps, values);
-#pragma unroll
-        for (float& value : values) value = 0;
-        layers.multiply(values, band, LAYERS + layer);
-        if (layer > 0) {
-          read_rows(grads + (layer - 1) * plane, edges.own, [&](int at, float slope) { values[at] *= slope; });
-        } else {
-          if (UPDATES) read_rows(grad_e, edges.own, [&](int at, float residual) { values[at] += residual; });
-          write_rows(grad_e, edges.own, current);
-        }
+        const RowPieces slopes(grads_of(layer - 1), edges.own);
+        layers.multiply<true>(values, band, layer);
+        slopes.for_each([&](int at, float slope) { values[at] *= slope; });
+      }
+      write_rows(grad_p, edges.own, current);
+      if constexpr (!GIVEN) {
+        own_sums.add(current);
+        if (grad_e == nullptr) continue;
+        Product::chain(band.steps, values);
+        layers.multiply<true>(values, band, 0);
+        if (UPDATES) read_rows(grad_e, edges.own, [&](int at, float residual) { values[at] += residual; });
+        write_rows(grad_e, edges.own, current);
       }
     }
     if (grad_q != nullptr && residue < residues) own_sums.store(grad_q + i64{residue} * C);
