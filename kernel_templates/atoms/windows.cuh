@@ -1,48 +1,48 @@
 // Attention within windows: each run of BLOCK queries sees the WINDOW keys centred on it.
 //
-// A thread block owns some tokens of one head, 16 to a warp. It brings the other side's tokens that any of them meets
-// into shared memory, from where they lie, and each warp visits only the tiles that its own tokens meet.
+// A thread block owns some tokens of one head, 16 to a warp, in a run of the rows that share a bias. In each turn it
+// brings them and some of the other side's tokens into shared memory, and each warp meets SPAN of the latter. The usual
+// window takes one turn a row, so its bias and mask stay in registers from row to row.
 #pragma once
 
 #include "device/attention/tokens.cuh"
 
 using namespace warpkiln;
 
-constexpr int kTile = 32;
 constexpr int kOwn = 16 * WARPS;
 constexpr int kReach = (WINDOW - BLOCK) / 2;
-/// A warp's queries then share one window, made of whole tiles, and rows of the bias are aligned.
-constexpr bool kWholeTiles = BLOCK % kTile == 0 && WINDOW % kTile == 0;
+/// A warp's queries then share one window, which starts where its span does.
+constexpr bool kSharedWindow = REGULAR && BLOCK >= 16;
 
 // The manifests list precisions in the order of the enumeration.
 using Shape =
-    AttentionShape<T, BIAS_T, false, static_cast<Precision>(PRECISION), false, Masking::none, D, PADDED_D, kTile, 1>;
+    AttentionShape<T, BIAS_T, false, static_cast<Precision>(PRECISION), false, Masking::none, D, PADDED_D, 16, 1>;
 using Product = Shape::Product;
 using Own = OwnTokens<Shape>;
-
-struct Span {
-  int begin;
-  int end;
-};
+using OwnTile = SnugTile<T, kOwn, PADDED_D>;
+using OtherTile = SnugTile<T, SLACK + SPAN, PADDED_D>;
+/// Of a warp's own tokens and the other side's that it meets in a turn.
+using Pairs = Sums<SPAN>;
 
 /// It is negative for the first queries.
-WARPKILN_INLINE int first_key_of(int query) { return query / BLOCK * BLOCK - kReach; }
+WARPKILN_INLINE int first_key_of(int query) { return u32(query) / BLOCK * BLOCK - kReach; }
 WARPKILN_INLINE bool is_in_window(int place) { return u32(place) < WINDOW; }
 
-/// Whole windows, which may reach past either end of the sequence.
-WARPKILN_INLINE Span keys_seen_by(Span queries) {
-  return {first_key_of(queries.begin), first_key_of(queries.end - 1) + WINDOW};
+/// The first token of the other side that `token` meets. It may lie before the sequence.
+WARPKILN_INLINE int first_met_by(int token) {
+  constexpr int kMargin = ceil_div(kReach, BLOCK) * BLOCK;
+  return OWNS_KEYS ? u32(token - kReach + kMargin) / BLOCK * BLOCK - kMargin : first_key_of(token);
 }
-
-WARPKILN_INLINE Span queries_that_see(Span keys, int length) {
-  return {max(keys.begin - kReach, 0) / BLOCK * BLOCK, min(((keys.end - 1 + kReach) / BLOCK + 1) * BLOCK, length)};
+WARPKILN_INLINE int end_met_by(int token) {
+  return OWNS_KEYS ? (u32(token + kReach) / BLOCK + 1) * BLOCK : first_key_of(token) + WINDOW;
 }
 
 struct WindowInputs {
   Heads<const T> q;
   Heads<const T> k;
   Heads<const T> v;
-  Heads<const BIAS_T> bias;  // Queries are its tokens, and places in their windows its channels.
+  Heads<const BIAS_T> bias;  // Queries are its tokens.
+  i64 bias_place_stride;
   const MASK_T* mask;
   i64 mask_batch_stride;
   i64 mask_token_stride;
@@ -53,174 +53,250 @@ struct WindowInputs {
     if (key < 0 || key >= size.keys) return false;
     return mask == nullptr || float(mask[batch * mask_batch_stride + key * mask_token_stride]) != 0;
   }
-
-  WARPKILN_INLINE float bias_at(HeadIndex index, int query, int place) const {
-    return BIASED ? float(bias.at(index, query)[place]) : 0.0F;
-  }
 };
+
+/// In base 2, or minus infinity unless it is `seen`. Left to itself, the compiler branches round each load.
+WARPKILN_INLINE float read_bias_if(bool seen, const BIAS_T* address) {
+  if constexpr (!BIASED) return seen ? 0.0F : -infinity();
+  u32 bits = is_same<BIAS_T, f16> ? 0xFC00 : sizeof(BIAS_T) == 2 ? 0xFF80 : 0xFF800000;
+#define WARPKILN_LOAD_IF(type)                                                           \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global." type " %0, [%1]; }" \
+               : "+r"(bits)                                                              \
+               : "l"(address), "r"(u32{seen}))
+  if constexpr (sizeof(BIAS_T) == 2) {
+    WARPKILN_LOAD_IF("u16");
+  } else {
+    WARPKILN_LOAD_IF("u32");
+  }
+#undef WARPKILN_LOAD_IF
+  return kLog2E * unpack<BIAS_T>(bits, 0);
+}
 
 #define WARPKILN_WINDOW_PARAMETERS                                                                                     \
   WARPKILN_HEADS_PARAMETERS(const T, q), WARPKILN_HEADS_PARAMETERS(const T, k), WARPKILN_HEADS_PARAMETERS(const T, v), \
-      const BIAS_T *bias, i64 bias_batch_stride, i64 bias_head_stride, i64 bias_query_stride, const MASK_T *mask,      \
-      i64 mask_batch_stride, i64 mask_token_stride, float scale, int batch, int rows, int heads, int length
+      const BIAS_T *bias, i64 bias_batch_stride, i64 bias_head_stride, i64 bias_query_stride, i64 bias_place_stride,   \
+      const MASK_T *mask, i64 mask_batch_stride, i64 mask_token_stride, float scale, int batch, int rows, int heads,   \
+      int length, int run
 
 #define WARPKILN_WINDOW_INPUTS                                                                                         \
   WindowInputs {                                                                                                       \
     WARPKILN_HEADS(q), WARPKILN_HEADS(k), WARPKILN_HEADS(v),                                                           \
-        {bias, bias_batch_stride, 0, bias_head_stride, bias_query_stride}, mask, mask_batch_stride, mask_token_stride, \
-        {batch, rows, heads, length, length}, scale                                                                    \
+        {bias, bias_batch_stride, 0, bias_head_stride, bias_query_stride}, bias_place_stride, mask, mask_batch_stride, \
+        mask_token_stride, {batch, rows, heads, length, length}, scale                                                 \
   }
+
+/// Or the compiler works out what follows from `value` once, and keeps it in registers from turn to turn.
+WARPKILN_INLINE u32 afresh(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+/// The same tile from a row on that is a multiple of 8.
+template <class SharedTile>
+WARPKILN_INLINE SharedTile from_row(SharedTile tile, int row) {
+  return {tile.address + row * SharedTile::kRowBytes};
+}
+
+/// What one turn has in shared memory: OWNED tensors' own tokens, two tensors of the other side, and notes on those.
+struct Stage {
+  static constexpr int kBytes =
+      OWNED * OwnTile::kBytes + 2 * OtherTile::kBytes + (OWNS_KEYS ? 16 * OtherTile::kRows : 0);
+  static_assert(kBytes == STAGE_BYTES, "the manifest disagrees");
+  u32 address;
+
+  WARPKILN_INLINE OwnTile own(int tensor) const { return OwnTile{address}[tensor]; }
+  WARPKILN_INLINE OtherTile other(int tensor) const { return OtherTile{own(OWNED).address}[tensor]; }
+  WARPKILN_INLINE u32 note(int token) const { return other(2).address + 16 * token; }
+};
+
+/// Starts copying. Tokens and channels that do not exist become zero.
+template <class SharedTile>
+WARPKILN_INLINE void load_tokens(SharedTile tile, const Heads<const T>& heads, HeadIndex index, int first, int length) {
+  constexpr u32 kAcross = PADDED_D / Piece<T>::kSize;
+  constexpr u32 kStep = THREADS / kAcross;
+  const u32 thread = afresh(threadIdx.x);
+  const u32 row = thread / kAcross;
+  const u32 column = thread % kAcross * Piece<T>::kSize;
+  const u32 token = first + row;
+  const T* source = heads.at(index, token) + column;
+  const u32 limit = D == PADDED_D || column < D ? length : 0;
+#pragma unroll
+  for (u32 pass = 0; pass < SharedTile::kRows; pass += kStep, source += kStep * heads.token_stride) {
+    if (pass + kStep > SharedTile::kRows && pass + row >= SharedTile::kRows) break;
+    const u32 target = tile.at(row + pass % 8, column) + pass / 8 * 8 * SharedTile::kRowBytes;
+    copy_async(target, source, token + pass < limit ? 16 : 0);
+  }
+}
+
+/// One row, and one chunk of the tokens that the block meets.
+struct Turn {
+  int row;
+  int chunk;
+};
 
 /// What this thread block owns. Blocks that read the same bias or keys are neighbours, so that they find them in L2.
-struct WindowItem {
-  HeadIndex index;
-  Span block;
-  Span warp;  // Empty past the end of the sequence.
+struct WindowSweep {
+  HeadIndex index;  // With the first of its rows.
+  int end_row;
+  int first_own;
+  int length;
+  int chunks;
+  int shift;  // How far into a stage this warp's span starts.
 
-  WARPKILN_INLINE WindowItem(int rows, int heads, int length) {
+  WARPKILN_INLINE WindowSweep(AttentionSize size, int run) : length(size.keys) {
     u32 number = blockIdx.x;
-    index.head = take_index(number, heads);
-    index.row = take_index(number, rows);
-    block.begin = kOwn * take_index(number, ceil_div(length, kOwn));
+    index.head = take_index(number, size.heads);
+    index.row = run * take_index(number, ceil_div(max(size.rows, 1), run));
+    first_own = kOwn * take_index(number, ceil_div(length, kOwn));
     index.batch = number;
-    block.end = min(block.begin + kOwn, length);
-    warp.begin = block.begin + 16 * warp_id();
-    warp.end = min(warp.begin + 16, length);
+    end_row = min(index.row + run, size.rows);
+    const int block_span = end_met_by(min(first_own + kOwn, length) - 1) - first_met_by(first_own);
+    chunks = ceil_div(REGULAR ? WARP_SPAN : block_span, SPAN);
+    shift = REGULAR ? first_met_by(first_own + 16 * warp_id()) - first_met_by(first_own) : 0;
   }
 
-  WARPKILN_INLINE Own tokens() const { return {index, warp.begin + lane_id() / 4, block.end}; }
-};
+  WARPKILN_INLINE HeadIndex head_of(Turn turn) const {
+    return {int(afresh(index.batch)), turn.row, int(afresh(index.head))};
+  }
+  WARPKILN_INLINE Own tokens(int row) const {
+    const u32 thread = afresh(threadIdx.x);
+    return {head_of({row, 0}), int(first_own + thread / 32 * 16 + thread % 32 / 4), length};
+  }
+  WARPKILN_INLINE int first_staged(Turn turn) const { return first_met_by(first_own) + turn.chunk * SPAN; }
+  WARPKILN_INLINE int first_met(Turn turn) const { return first_staged(turn) + shift; }
+  WARPKILN_INLINE bool ends_row(Turn turn) const { return ONE_CHUNK || turn.chunk + 1 == chunks; }
 
-/// One tile of two tensors in shared memory, with a note on each token.
-template <class Note>
-struct WindowTile {
-  int first_token;
-  Shape::Streamed first;
-  Shape::Streamed second;
-  u32 notes;
-
-  WARPKILN_INLINE Note note(int column) const { return shared_at<Note>(notes + column * sizeof(Note)); }
-};
-
-/// Takes the other side's tokens through shared memory, TILES tiles at a time. The usual window needs one turn.
-template <bool OWNS_KEYS, class NoteOf>
-class WindowSweep {
-  using Note = decltype((*static_cast<NoteOf*>(nullptr))(0));
-  using Streamed = Shape::Streamed;
-  static_assert(TILES * (2 * Streamed::kBytes + kTile * sizeof(Note)) <= SHARED_BYTES, "the manifest disagrees");
-
- public:
-  /// Starts the first loads.
-  WARPKILN_INLINE WindowSweep(const WindowItem& item, int length, const Heads<const T>& first,
-                              const Heads<const T>& second, NoteOf note_of)
-      : item_(item), length_(length), first_(first), second_(second), note_of_(note_of), span_(met_by(item.block)) {
-    load(span_.begin);
+  /// Calls `visit(first)` for each run of a warp's span that is not past the end. Without that branch, ptxas makes all
+  /// the runs' first products at once, and spills.
+  template <int LENGTH, class Visit>
+  WARPKILN_INLINE void for_each_run(Turn turn, Visit visit) const {
+#pragma unroll
+    for (int first = 0; first < SPAN; first += LENGTH) {
+      if (first == 0 || first_met(turn) + first < length) visit(first);
+    }
   }
 
-  template <class Visit>
-  WARPKILN_INLINE void run(Visit visit) const {
-    const Span wanted = item_.warp.begin < item_.warp.end ? met_by(item_.warp) : Span{span_.begin, span_.begin};
+  WARPKILN_INLINE void load_own(OwnTile tile, const Heads<const T>& heads, Turn turn) const {
+    load_tokens(tile, heads, head_of(turn), first_own, length);
+  }
+  WARPKILN_INLINE void load_other(OtherTile tile, const Heads<const T>& heads, Turn turn) const {
+    load_tokens(tile, heads, head_of(turn), first_staged(turn), length);
+  }
+
+  /// `load(stage, turn)` starts a turn's copies, `read_bias(turn)` is called while they fly if the bias has changed,
+  /// and `visit(stage, turn)` when they have landed.
+  template <class Load, class ReadBias, class Visit>
+  WARPKILN_INLINE void run(Load load, ReadBias read_bias, Visit visit) const {
+    Turn turn{index.row, 0};
+    if (turn.row >= end_row) return;
+    u32 offset = 0;
+    const auto start = [&](Turn next) {
+      if (next.row < end_row) load(Stage{shared_base() + offset}, next);
+      commit_async_copies();
+    };
+    start(turn);
+    if constexpr (ONE_CHUNK) read_bias(turn);
 #pragma unroll 1
-    for (int start = span_.begin; start < span_.end; start += TILES * kTile) {
-      if (start != span_.begin) {
-        __syncthreads();
-        load(start);
-      }
+    while (turn.row < end_row) {
+      if constexpr (!ONE_CHUNK) read_bias(turn);
+      const Turn next = ends_row(turn) ? Turn{turn.row + 1, 0} : Turn{turn.row, turn.chunk + 1};
+      const Stage stage{shared_base() + offset};
       wait_async_copies<0>();
       __syncthreads();
-#pragma unroll 1
-      for (int number = max(wanted.begin - start, 0) / kTile; number < TILES; ++number) {
-        if (start + number * kTile >= wanted.end) break;
-        visit(tile(start, number));
+      if constexpr (STAGES == 2) {
+        offset ^= Stage::kBytes;
+        start(next);
       }
+      visit(stage, turn);
+      if constexpr (STAGES == 1) {
+        __syncthreads();
+        start(next);
+      }
+      turn = next;
+    }
+  }
+};
+
+/// A warp's own tokens as a left operand. Wide ones stay in shared memory, and are read for each product.
+class OwnOperand {
+  static constexpr bool kHeld = OwnTile::kBlocks == 1;
+  static constexpr int kSteps = kHeld ? ceil_div(D, Product::kStepDepth) : 4;
+
+ public:
+  WARPKILN_INLINE explicit OwnOperand(OwnTile tile) : tile_(from_row(tile, threadIdx.x / 32 * 16)) {
+    if constexpr (kHeld) read(0);
+  }
+
+  /// sums = tokens other^T
+  template <int COUNT>
+  WARPKILN_INLINE void multiply(float (&sums)[COUNT], OtherTile other) {
+#pragma unroll
+    for (int block = 0; block * OwnTile::kBlockColumns < D; ++block) {
+      if constexpr (!kHeld) read(block);
+      Product::start(sums, steps_, OtherTile{other.address + block * OtherTile::kBlockBytes}, block > 0);
     }
   }
 
  private:
-  WARPKILN_INLINE Span met_by(Span own) const { return OWNS_KEYS ? queries_that_see(own, length_) : keys_seen_by(own); }
-
-  static WARPKILN_INLINE WindowTile<Note> tile(int start, int number) {
-    const Streamed all{shared_base()};
-    return {start + number * kTile, all[2 * number], all[2 * number + 1],
-            all[2 * TILES].address + number * kTile * u32{sizeof(Note)}};
-  }
-
-  /// Tokens and channels that do not exist become zero.
-  WARPKILN_INLINE void load(int start) const {
-    const T* first = first_.at(item_.index, 0);
-    const T* second = second_.at(item_.index, 0);
-#pragma unroll 1
-    for (int number = 0; number < TILES && start + number * kTile < span_.end; ++number) {
-      const WindowTile<Note> target = tile(start, number);
-      for_each_piece<Streamed, THREADS>(threadIdx.x, [&](int row, int column) {
-        const int token = target.first_token + row;
-        const bool exists = u32(token) < u32(length_) && column < D;
-        const int bytes = exists ? 16 : 0;
-        copy_async(target.first.at(row, column), first + (exists ? token * first_.token_stride + column : 0), bytes);
-        copy_async(target.second.at(row, column), second + (exists ? token * second_.token_stride + column : 0), bytes);
-      });
-    }
-    commit_async_copies();
+  WARPKILN_INLINE void read(int block) {
 #pragma unroll
-    for (int turn = 0; turn < ceil_div(TILES * kTile, THREADS); ++turn) {
-      const int place = turn * THREADS + threadIdx.x;
-      if (place >= TILES * kTile) break;
-      shared_at<Note>(tile(start, 0).notes + place * sizeof(Note)) = note_of_(start + place);
+    for (int step = 0; step < kSteps; ++step) {
+      load_fragment<false>(steps_[step], tile_, 0, block * kSteps + step);
+      Product::ready(steps_[step]);
     }
   }
 
-  const WindowItem& item_;
-  const int length_;
-  const Heads<const T>& first_;
-  const Heads<const T>& second_;
-  const NoteOf note_of_;
-  const Span span_;
+  OwnTile tile_;
+  Fragment steps_[kSteps];
 };
 
-/// Streams k and v past a block's queries. A key's note says whether it is kept.
-WARPKILN_INLINE auto sweep_of_keys(const WindowInputs& inputs, const WindowItem& item) {
-  const auto keeps = [&inputs, batch = item.index.batch](int key) { return u32{inputs.keeps(batch, key)}; };
-  return WindowSweep<false, decltype(keeps)>(item, inputs.size.keys, inputs.k, inputs.v, keeps);
+/// sums (+)= weights tokens
+template <int COUNT>
+WARPKILN_INLINE void add_weighted(Shape::Channels& sums, const float (&weights)[COUNT], OtherTile tokens) {
+  Fragment steps[2 * COUNT / Product::kStepDepth];
+  Product::chain(steps, weights);
+  Product::start<true>(sums, steps, tokens, true);
 }
 
-/// Where the key of sum `index` lies in its query's window, for a warp that owns queries.
-WARPKILN_INLINE int place_of_sum(const Own& own, int first_key, int index) {
-  return first_key + column_of_sum(index) - first_key_of(own.upper + 8 * half_of_sum(index));
-}
+/// Where a warp's queries have the keys of one turn in their windows.
+struct Places {
+  Own own;
+  int first[2];
 
-WARPKILN_INLINE bool has_place(const Own& own, int first_key, int index) {
-  return own.exists(half_of_sum(index)) && (kWholeTiles || is_in_window(place_of_sum(own, first_key, index)));
-}
-
-/// A tile of a [query, place] matrix, laid out as sums are. What has no place is zero.
-template <class Element>
-WARPKILN_INLINE void read_places(Shape::Logits& values, const Heads<Element>& matrix, const Own& own, int first_key) {
+  WARPKILN_INLINE Places(const WindowSweep& sweep, Turn turn) : own(sweep.tokens(0)) {
 #pragma unroll
-  for (int index = 0; index < kTile / 2; index += 2) {
-    const Element* source = own.address(matrix, half_of_sum(index)) + place_of_sum(own, first_key, index);
-    if constexpr (kWholeTiles) {
-      struct alignas(2 * sizeof(Element)) Pair {
-        Either<sizeof(Element) == 4, float, BIAS_T> elements[2];
-      };
-      const Pair pair = has_place(own, first_key, index) ? *reinterpret_cast<const Pair*>(source) : Pair{};
-      values[index] = pair.elements[0];
-      values[index + 1] = pair.elements[1];
-    } else {
-      values[index] = has_place(own, first_key, index) ? float(source[0]) : 0.0F;
-      values[index + 1] = has_place(own, first_key, index + 1) ? float(source[1]) : 0.0F;
+    for (int half = 0; half < 2; ++half) {
+      first[half] = kSharedWindow ? turn.chunk * SPAN : sweep.first_met(turn) - first_key_of(own.upper + 8 * half);
     }
   }
-}
 
-/// The base-2 logits of a warp's queries and a tile of keys; minus infinity where a key is not seen.
-WARPKILN_INLINE void find_logits(Shape::Logits& logits, const WindowInputs& inputs, const Own& own,
-                                 const Shape::Tokens& queries, const WindowTile<u32>& tile) {
-  Shape::Logits bias = {};
-  if constexpr (BIASED) read_places(bias, inputs.bias, own, tile.first_token);
-  Product::start(logits, queries, tile.first, false);
+  WARPKILN_INLINE int of(int index) const { return first[half_of_sum(index)] + column_of_sum(index); }
+  WARPKILN_INLINE bool has(int index) const {
+    return own.exists(half_of_sum(index)) && ((kSharedWindow && WINDOW % SPAN == 0) || is_in_window(of(index)));
+  }
+};
+
+/// For a warp that owns queries.
+WARPKILN_INLINE void read_query_bias(Pairs& bias, const WindowInputs& inputs, const WindowSweep& sweep, Turn turn) {
+  const Places places(sweep, turn);
+  u32 kept[ceil_div(SPAN, 32)];
 #pragma unroll
-  for (int index = 0; index < kTile / 2; ++index) {
-    const bool seen = (tile.note(column_of_sum(index)) != 0) & has_place(own, tile.first_token, index);
-    logits[index] = seen ? fmaf(logits[index], inputs.scale * kLog2E, bias[index] * kLog2E) : -infinity();
+  for (int word = 0; word < ceil_div(SPAN, 32); ++word) {
+    kept[word] = inputs.keeps(sweep.index.batch, sweep.first_met(turn) + 32 * word + lane_id());
+  }
+#pragma unroll
+  for (int first = 0; first < 4; ++first) {
+    const BIAS_T* address =
+        places.own.address(inputs.bias, half_of_sum(first)) + places.of(first) * inputs.bias_place_stride;
+#pragma unroll
+    for (int index = first; index < SPAN / 2; index += 4, address += 8 * inputs.bias_place_stride) {
+      bias[index] = read_bias_if(places.has(index), address);
+    }
+  }
+#pragma unroll
+  for (u32& word : kept) word = __ballot_sync(~0U, word) >> lane_id() % 4 * 2;
+#pragma unroll
+  for (int index = 0; index < SPAN / 2; ++index) {
+    if ((kept[index / 16] >> (index % 16 / 4 * 8 + index % 2) & 1) == 0) bias[index] = -infinity();
   }
 }

@@ -27,8 +27,9 @@ struct EdgeIndex {
 
 }  // namespace warpkiln
 
-#define WARPKILN_INDEX_PARAMETERS \
-  const INDEX_T *index, i64 index_batch_stride, i64 index_outer_stride, i64 index_inner_stride, u32 length, u32 neighbours
+#define WARPKILN_INDEX_PARAMETERS                                                                           \
+  const INDEX_T *index, i64 index_batch_stride, i64 index_outer_stride, i64 index_inner_stride, u32 length, \
+      u32 neighbours
 
 #define WARPKILN_INDEX \
   EdgeIndex<INDEX_T> { index, {index_batch_stride, index_outer_stride, index_inner_stride}, length, neighbours }

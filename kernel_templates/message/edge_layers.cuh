@@ -137,13 +137,15 @@ struct Graph {
   }
 };
 
-#define WARPKILN_EDGE_PARAMETERS \
+#define WARPKILN_EDGE_PARAMETERS                                                                                   \
   const T *p, const T *e, const T *q, const T *r, const T *dropout, WARPKILN_INDEX_PARAMETERS, const MASK_T *mask, \
-      i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, const T *weights, const float *biases, \
+      i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, const T *weights, const float *biases,  \
       const PARAM_T *norm_weight, const PARAM_T *norm_bias, float eps, float factor, u32 residues
 
-#define WARPKILN_GRAPH \
-  Graph { p, e, q, r, dropout, WARPKILN_INDEX, mask, {mask_batch_stride, mask_outer_stride, mask_inner_stride}, residues }
+#define WARPKILN_GRAPH                                                                                             \
+  Graph {                                                                                                          \
+    p, e, q, r, dropout, WARPKILN_INDEX, mask, {mask_batch_stride, mask_outer_stride, mask_inner_stride}, residues \
+  }
 
 /// Takes the edges to the last layer's output. Between layers, `activate(layer)` applies the GELU to `values`.
 template <class Activate>

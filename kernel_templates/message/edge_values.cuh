@@ -48,7 +48,8 @@ struct RowPieces {
 #pragma unroll
     for (int piece = 0; piece < 2 * kGroups; ++piece) {
 #pragma unroll
-      for (int index = 0; index < kPieceSize; ++index) take(sum_index<T>(piece / 2, piece % 2, index), pieces[piece][index]);
+      for (int index = 0; index < kPieceSize; ++index)
+        take(sum_index<T>(piece / 2, piece % 2, index), pieces[piece][index]);
     }
   }
 };

@@ -1,5 +1,6 @@
 // out[i] = a[i] b[i]^T as a problem for the GEMM core, with the output's rows and columns in groups that have strides
-// of their own, so that a change of layout costs no pass.
+// of their own, so that a change of layout costs no pass. With A_GROUP or B_GROUP, an operand's fastest axis is in
+// such groups too.
 //
 // The core is told of a batch of single tiles. That leaves their order to TileOrder, which suits matrices far larger
 // than L2, and lets the epilogue know where a tile lies before it sees a column.
@@ -12,6 +13,8 @@ namespace warpkiln {
 // The manifests list the precisions in the order of the enumeration.
 struct ScatterMatmul : Gemm<T, static_cast<Precision>(PRECISION), TRANSPOSED_A, TRANSPOSED_B, true> {
   using Output = OUT_T;
+  static constexpr int kRowBytesA = A_ROW_BYTES;
+  static constexpr int kRowBytesB = B_ROW_BYTES;
   static constexpr bool kAlignedOutput = false;  // So that threads store it, and not TMA.
 };
 
@@ -125,11 +128,12 @@ WARPKILN_INLINE void store_results(const ScatteredOutput& out, Staged staged, Ge
 
 }  // namespace warpkiln
 
-#define WARPKILN_SCATTER_PARAMETERS                                                                          \
-  i64 a_stride, i64 b_stride, OUT_T *out, u32 heads, i64 out_batch_stride, i64 out_head_stride,              \
-      i64 out_row_group_stride, i64 out_row_stride, i64 out_column_group_stride, const float *scales,        \
-      i64 scale_matrix_stride, i64 scale_row_group_stride, float addend, float least, int rows, int columns, \
-      int depth, u32 slices, int slice, int tiles
+#define WARPKILN_SCATTER_PARAMETERS                                                                                  \
+  i64 a_batch_stride, i64 a_head_stride, i64 a_group_stride, i64 a_stride, i64 b_batch_stride, i64 b_head_stride,    \
+      i64 b_group_stride, i64 b_stride, u32 operand_heads, OUT_T *out, u32 heads, i64 out_batch_stride,              \
+      i64 out_head_stride, i64 out_row_group_stride, i64 out_row_stride, i64 out_column_group_stride,                \
+      const float *scales, i64 scale_matrix_stride, i64 scale_row_group_stride, float addend, float least, int rows, \
+      int columns, int depth, u32 slices, int slice, int tiles
 
 #define WARPKILN_SCATTERED_OUTPUT(order)                                                        \
   ScatteredOutput {                                                                             \

@@ -8,6 +8,8 @@
 #include "atoms/windows.cuh"
 #include "device/attention/sweep.cuh"
 
+constexpr int kRun = SPAN % 32 == 0 && ROW_BYTES <= (SUMS_BIAS ? 64 : 128) ? 32 : 16;
+
 struct WindowGradients {
   Heads<const T> o;
   Heads<const T> grad_o;
@@ -15,157 +17,183 @@ struct WindowGradients {
   QueryStatistics* statistics;
   Heads<T> first;          // grad_q or grad_k; either of these may be null.
   Heads<T> second;         // grad_v
-  Heads<float> bias_sums;  // Over the rows so far. In fp32 it is grad_bias itself.
+  Heads<float> bias_sums;  // Over the rows so far, unless ONE_CHUNK. In fp32 it is grad_bias itself.
   Heads<BIAS_T> grad_bias;
 };
 
-/// The reverse of `read_places`.
+/// A warp's part of a matrix [query, place].
 template <class Element>
-WARPKILN_INLINE void write_places(const Heads<Element>& matrix, const Shape::Logits& values, const Own& own,
-                                  int first_key) {
+WARPKILN_INLINE void write_places(const Heads<Element>& matrix, const Pairs& values, const Places& places) {
+  struct alignas(2 * sizeof(Element)) Pair {
+    Element elements[2];
+  };
 #pragma unroll
-  for (int index = 0; index < kTile / 2; index += 2) {
-    Element* target = own.address(matrix, half_of_sum(index)) + place_of_sum(own, first_key, index);
-    if constexpr (kWholeTiles) {
-      struct alignas(2 * sizeof(Element)) Pair {
-        Element elements[2];
-      };
-      if (has_place(own, first_key, index)) *reinterpret_cast<Pair*>(target) = {{values[index], values[index + 1]}};
+  for (int index = 0; index < SPAN / 2; index += 2) {
+    Element* target = places.own.address(matrix, half_of_sum(index)) + places.of(index);
+    if constexpr (kSharedWindow) {
+      if (places.has(index)) *reinterpret_cast<Pair*>(target) = {{values[index], values[index + 1]}};
     } else {
-      if (has_place(own, first_key, index)) target[0] = values[index];
-      if (has_place(own, first_key, index + 1)) target[1] = values[index + 1];
+      if (places.has(index)) target[0] = values[index];
+      if (places.has(index + 1)) target[1] = values[index + 1];
     }
   }
 }
 
+/// Also clears the sums.
 WARPKILN_INLINE void store_scaled(const Own& own, const Heads<T>& target, Shape::Channels& sums, float scale) {
 #pragma unroll
   for (float& sum : sums) sum *= scale;
   if (target.data != nullptr) own.store(target, sums);
+#pragma unroll
+  for (float& sum : sums) sum = 0;
 }
 
-/// grad_o . o for one of a lane's two queries.
-WARPKILN_INLINE float find_delta(const Shape::Tokens& o, const Shape::Tokens& grad_o, int half) {
-  float delta = 0;
+/// Of a lane's two queries. Also leaves them for the pass over keys.
+WARPKILN_INLINE void find_statistics(QueryStatistics (&statistics)[2], const WindowGradients& gradients, const Own& own,
+                                     AttentionSize size, OwnTile o, OwnTile grad_o) {
+  float2 saved[2];
 #pragma unroll
-  for (int side = 0; side < sizeof(o) / 8; ++side) {
-    const int word = side % 2 * 2 + half;
+  for (int half = 0; half < 2; ++half)
+    saved[half] = own.exists(half) ? gradients.saved[own.query(size, half)] : float2{};
+  float parts[2] = {};
 #pragma unroll
-    for (int index = 0; index < Piece<T>::kPerWord; ++index) {
-      delta += unpack<T>(o[side / 2][word], index) * unpack<T>(grad_o[side / 2][word], index);
-    }
+  for (int step = 0; step * Product::kStepDepth < D; ++step) {
+    Fragment left;
+    Fragment right;
+    load_fragment<false>(left, o, threadIdx.x / 32 * 16, step);
+    load_fragment<false>(right, grad_o, threadIdx.x / 32 * 16, step);
+#pragma unroll
+    for (int at = 0; at < Piece<T>::kSize; ++at)
+      parts[at % 2] += unpack<T>(left[at % 4], at / 4) * unpack<T>(right[at % 4], at / 4);
   }
-  return quad_sum(delta);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float delta = quad_sum(parts[half]);
+    const float share = fast_exp2(-saved[half].y);
+    statistics[half] = {saved[half].x, share, delta, share * delta};
+    if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[own.query(size, half)] = statistics[half];
+  }
 }
 
 WARPKILN_INLINE void pass_over_queries(const WindowInputs& inputs, const WindowGradients& gradients,
-                                       const WindowItem& item) {
-  const Own own = item.tokens();
-  Shape::Tokens queries;
-  Shape::Tokens o;
-  Shape::Tokens grad_o;
-  float2 saved[2];
-  own.load(queries, inputs.q);
-  own.load(o, gradients.o);
-  own.load(grad_o, gradients.grad_o);
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    saved[half] = own.exists(half) ? gradients.saved[own.query(inputs.size, half)] : float2{};
-  }
-  const auto sweep = sweep_of_keys(inputs, item);
-
-  QueryStatistics statistics[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float delta = find_delta(o, grad_o, half);
-    const float share = fast_exp2(-saved[half].y);
-    statistics[half] = {saved[half].x, share, delta, share * delta};
-    if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[own.query(inputs.size, half)] = statistics[half];
-  }
-  Own::ready(queries);
-  Own::ready(grad_o);
-
+                                       const WindowSweep& sweep) {
+  Pairs bias;
+  Pairs bias_sums;
   Shape::Channels grad_q = {};
-  sweep.run([&](const WindowTile<u32>& tile) {
-    Shape::Logits logits;
-    Shape::Logits grad_logits;
-    find_logits(logits, inputs, own, queries, tile);
-    Product::start(grad_logits, grad_o, tile.second, false);
+  const auto load = [&](Stage stage, Turn turn) {
+    sweep.load_own(stage.own(0), inputs.q, turn);
+    sweep.load_own(stage.own(1), gradients.grad_o, turn);
+    sweep.load_own(stage.own(2), gradients.o, turn);
+    sweep.load_other(stage.other(0), inputs.k, turn);
+    sweep.load_other(stage.other(1), inputs.v, turn);
+    const Own own = sweep.tokens(turn.row);
+    if (own.exists(lane_id() % 2)) prefetch_to_l2(gradients.saved + own.query(inputs.size, lane_id() % 2));
+  };
+  const auto read_bias = [&](Turn turn) {
+    read_query_bias(bias, inputs, sweep, turn);
+    const Places places(sweep, turn);
 #pragma unroll
-    for (int index = 0; index < kTile / 2; ++index) {
-      const QueryStatistics& query = statistics[half_of_sum(index)];
-      grad_logits[index] =
-          fast_exp2(logits[index] - query.maximum) * fmaf(grad_logits[index], query.share, -query.shared_delta);
+    for (int index = 0; index < SPAN / 2; ++index) {
+      const bool begun = SUMS_BIAS && !ONE_CHUNK && turn.row > 0 && places.has(index);
+      bias_sums[index] = begun ? places.own.address(gradients.bias_sums, half_of_sum(index))[places.of(index)] : 0.0F;
     }
-    Shape::Logits bias_sums = {};
-    if (SUMS_BIAS && item.index.row > 0) read_places(bias_sums, gradients.bias_sums, own, tile.first_token);
-    Shape::Weights weights;
-    Product::chain(weights, grad_logits);
-    Product::start<true>(grad_q, weights, tile.first, true);
-    if constexpr (SUMS_BIAS) {
+  };
+  sweep.run(load, read_bias, [&](Stage stage, Turn turn) {
+    const Own own = sweep.tokens(turn.row);
+    QueryStatistics statistics[2];
+    find_statistics(statistics, gradients, own, inputs.size, stage.own(2), stage.own(1));
+    OwnOperand queries(stage.own(0));
+    OwnOperand grad_o(stage.own(1));
+    sweep.for_each_run<kRun>(turn, [&](int first) {
+      const OtherTile keys = from_row(stage.other(0), sweep.shift + first);
+      Sums<kRun> logits;
+      Sums<kRun> grad_logits;
+      queries.multiply(logits, keys);
+      grad_o.multiply(grad_logits, keys[1]);
 #pragma unroll
-      for (int index = 0; index < kTile / 2; ++index) bias_sums[index] += grad_logits[index];
-      if (sizeof(BIAS_T) == 4 || item.index.row + 1 < inputs.size.rows) {
-        write_places(gradients.bias_sums, bias_sums, own, tile.first_token);
+      for (int index = 0; index < kRun / 2; ++index) {
+        const QueryStatistics& query = statistics[half_of_sum(index)];
+        const float logit = fmaf(logits[index], inputs.scale * kLog2E, bias[first / 2 + index]);
+        grad_logits[index] =
+            fast_exp2(logit - query.maximum) * fmaf(grad_logits[index], query.share, -query.shared_delta);
+        bias_sums[first / 2 + index] += grad_logits[index];
+      }
+      add_weighted(grad_q, grad_logits, keys);
+    });
+    if (sweep.ends_row(turn)) store_scaled(own, gradients.first, grad_q, inputs.scale);
+    if constexpr (SUMS_BIAS && !ONE_CHUNK) {
+      if (sizeof(BIAS_T) == 4 || turn.row + 1 < sweep.end_row) {
+        write_places(gradients.bias_sums, bias_sums, Places(sweep, turn));
       } else {
-        write_places(gradients.grad_bias, bias_sums, own, tile.first_token);
+        write_places(gradients.grad_bias, bias_sums, Places(sweep, turn));
       }
     }
   });
-  store_scaled(own, gradients.first, grad_q, inputs.scale);
+  if (SUMS_BIAS && ONE_CHUNK && sweep.end_row > 0) write_places(gradients.grad_bias, bias_sums, Places(sweep, {0, 0}));
 }
 
 WARPKILN_INLINE void pass_over_keys(const WindowInputs& inputs, const WindowGradients& gradients,
-                                    const WindowItem& item) {
-  const Own own = item.tokens();
-  const int length = inputs.size.queries;
-  Shape::Tokens keys;
-  Shape::Tokens values;
-  own.load(keys, inputs.k);
-  own.load(values, inputs.v);
-  const QueryStatistics* of_head = gradients.statistics + Own{item.index, 0, length}.query(inputs.size, 0);
-  const auto statistics_of = [=](int query) { return query < length ? of_head[query] : QueryStatistics{}; };
-  const WindowSweep<true, decltype(statistics_of)> sweep(item, length, inputs.q, gradients.grad_o, statistics_of);
-  const bool kept[2] = {inputs.keeps(item.index.batch, own.upper), inputs.keeps(item.index.batch, own.upper + 8)};
-  Own::ready(keys);
-  Own::ready(values);
-
+                                    const WindowSweep& sweep) {
+  Pairs bias;
   Shape::Channels grad_k = {};
   Shape::Channels grad_v = {};
-  sweep.run([&](const WindowTile<QueryStatistics>& tile) {
-    Shape::Logits bias;  // Minus infinity where the key is not seen.
-#pragma unroll
-    for (int index = 0; index < kTile / 2; ++index) {
-      const int query = tile.first_token + column_of_sum(index);
-      const int place = own.upper + 8 * half_of_sum(index) - first_key_of(kWholeTiles ? tile.first_token : query);
-      const bool seen = kept[half_of_sum(index)] && query < length && is_in_window(place);
-      bias[index] = seen ? inputs.bias_at(item.index, query, place) : -infinity();
+  const auto load = [&](Stage stage, Turn turn) {
+    sweep.load_own(stage.own(0), inputs.k, turn);
+    sweep.load_own(stage.own(1), inputs.v, turn);
+    sweep.load_other(stage.other(0), inputs.q, turn);
+    sweep.load_other(stage.other(1), gradients.grad_o, turn);
+    const QueryStatistics* of_head = gradients.statistics + Own{sweep.head_of(turn), 0, 0}.query(inputs.size, 0);
+    for (int at = threadIdx.x; at < OtherTile::kRows; at += THREADS) {
+      const u32 query = sweep.first_staged(turn) + at;
+      copy_async(stage.note(at), of_head + (query < sweep.length ? query : 0), query < sweep.length ? 16 : 0);
     }
-    Shape::Logits shares;
-    Shape::Logits grad_logits;
-    Product::start(shares, keys, tile.first, false);
-    Product::start(grad_logits, values, tile.second, false);
+  };
+  const auto read_bias = [&](Turn turn) {
+    const int upper = sweep.tokens(0).upper;
+    const bool kept[2] = {inputs.keeps(sweep.index.batch, upper), inputs.keeps(sweep.index.batch, upper + 8)};
+    const int first = sweep.first_met(turn);
 #pragma unroll
-    for (int index = 0; index < kTile / 2; ++index) {
-      const QueryStatistics query = tile.note(column_of_sum(index));
-      const float logit = fmaf(shares[index], inputs.scale * kLog2E, bias[index] * kLog2E);
-      shares[index] = fast_exp2(logit - query.maximum) * query.share;
-      grad_logits[index] = shares[index] * (grad_logits[index] - query.delta);
+    for (int column = 0; column < SPAN / 4; ++column) {
+      const int index = column / 2 * 4 + column % 2;
+      const int query = first + column_of_sum(index);
+      const int place = upper - (kSharedWindow ? first + column * 4 / BLOCK * BLOCK - kReach : first_key_of(query));
+      const BIAS_T* address = inputs.bias.at(sweep.index, query) + place * inputs.bias_place_stride;
+      const bool exists = u32(query) < sweep.length;
+      bias[index] = read_bias_if(exists && is_in_window(place), address);
+      bias[index + 2] = read_bias_if(exists && is_in_window(place + 8), address + 8 * inputs.bias_place_stride);
     }
-    Shape::Weights weights;
-    Product::chain(weights, shares);
-    Product::start<true>(grad_v, weights, tile.second, true);
-    Product::chain(weights, grad_logits);
-    Product::start<true>(grad_k, weights, tile.first, true);
+#pragma unroll
+    for (int index = 0; index < SPAN / 2; ++index) bias[index] = kept[half_of_sum(index)] ? bias[index] : -infinity();
+  };
+  sweep.run(load, read_bias, [&](Stage stage, Turn turn) {
+    OwnOperand keys(stage.own(0));
+    OwnOperand values(stage.own(1));
+    sweep.for_each_run<kRun>(turn, [&](int first) {
+      const OtherTile queries = from_row(stage.other(0), sweep.shift + first);
+      Sums<kRun> shares;
+      Sums<kRun> grad_logits;
+      keys.multiply(shares, queries);
+      values.multiply(grad_logits, queries[1]);
+#pragma unroll
+      for (int index = 0; index < kRun / 2; ++index) {
+        const auto query = shared_at<QueryStatistics>(stage.note(sweep.shift + first + column_of_sum(index)));
+        const float logit = fmaf(shares[index], inputs.scale * kLog2E, bias[first / 2 + index]);
+        shares[index] = fast_exp2(logit - query.maximum) * query.share;
+        grad_logits[index] = shares[index] * (grad_logits[index] - query.delta);
+      }
+      add_weighted(grad_v, shares, queries[1]);
+      add_weighted(grad_k, grad_logits, queries);
+    });
+    if (!sweep.ends_row(turn)) return;
+    store_scaled(sweep.tokens(turn.row), gradients.first, grad_k, inputs.scale);
+    store_scaled(sweep.tokens(turn.row), gradients.second, grad_v, 1);
   });
-  store_scaled(own, gradients.first, grad_k, inputs.scale);
-  store_scaled(own, gradients.second, grad_v, 1);
 }
 
 /// With no rows, the bias's gradient is an empty sum.
-WARPKILN_INLINE void clear_bias_gradient(const Heads<BIAS_T>& grad_bias, const WindowItem& item) {
-  BIAS_T* first = grad_bias.at(item.index, item.block.begin);
-  for (int at = threadIdx.x; at < (item.block.end - item.block.begin) * WINDOW; at += THREADS) first[at] = 0.0F;
+WARPKILN_INLINE void clear_bias_gradient(const Heads<BIAS_T>& grad_bias, const WindowSweep& sweep) {
+  BIAS_T* first = grad_bias.at(sweep.index, sweep.first_own);
+  for (int at = threadIdx.x; at < min(kOwn, sweep.length - sweep.first_own) * WINDOW; at += THREADS) first[at] = 0.0F;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
@@ -184,17 +212,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
                                   WARPKILN_HEADS(second),
                                   {bias_sums, heads * head, 0, head, WINDOW},
                                   {grad_bias, heads * head, 0, head, WINDOW}};
-  WindowItem item(SUMS_BIAS ? 1 : rows, heads, length);
+  const WindowSweep sweep(inputs.size, run);
+  if (SUMS_BIAS && rows == 0) clear_bias_gradient(gradients.grad_bias, sweep);
   if constexpr (OWNS_KEYS) {
-    pass_over_keys(inputs, gradients, item);
-  } else if constexpr (SUMS_BIAS) {
-    if (rows == 0) clear_bias_gradient(gradients.grad_bias, item);
-#pragma unroll 1
-    for (; item.index.row < rows; ++item.index.row) {
-      pass_over_queries(inputs, gradients, item);
-      __syncthreads();
-    }
+    pass_over_keys(inputs, gradients, sweep);
   } else {
-    pass_over_queries(inputs, gradients, item);
+    pass_over_queries(inputs, gradients, sweep);
   }
 }

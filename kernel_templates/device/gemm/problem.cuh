@@ -58,6 +58,8 @@ struct Gemm {
   static constexpr bool kSplitDepth = false;
 
   static constexpr Precision kPrecision = PRECISION;
+  static constexpr int kRowBytesA = 128;  // Of the tiles' blocks, which TMA fills from contiguous runs.
+  static constexpr int kRowBytesB = 128;
   static constexpr bool kTransposedA = TRANSPOSED_A;
   static constexpr bool kTransposedB = TRANSPOSED_B;
   static constexpr bool kRawB = RAW_B || TRANSPOSED_B;
@@ -101,14 +103,14 @@ struct NoPrologue {
   WARPKILN_INLINE float operator()(float a, Row, int) const { return a; }
 };
 
-template <class T, int ROWS, int COLUMNS, bool TRANSPOSED>
-using OrientedTile = Tile<T, TRANSPOSED ? COLUMNS : ROWS, TRANSPOSED ? ROWS : COLUMNS>;
+template <class T, int ROWS, int COLUMNS, bool TRANSPOSED, int ROW_BYTES = 128>
+using OrientedTile = Tile<T, TRANSPOSED ? COLUMNS : ROWS, TRANSPOSED ? ROWS : COLUMNS, ROW_BYTES>;
 
 /// One chunk of `ROWS` rows of A, of `COLUMNS` rows of B, and a finished tile, each as it lies in global memory.
 template <class G, int ROWS>
-using TileA = OrientedTile<typename G::Element, ROWS, G::kChunkDepth, G::kTransposedA>;
+using TileA = OrientedTile<typename G::Element, ROWS, G::kChunkDepth, G::kTransposedA, G::kRowBytesA>;
 template <class G, int COLUMNS>
-using TileB = OrientedTile<typename G::Element, COLUMNS, G::kChunkDepth, G::kTransposedB>;
+using TileB = OrientedTile<typename G::Element, COLUMNS, G::kChunkDepth, G::kTransposedB, G::kRowBytesB>;
 template <class G, int ROWS, int COLUMNS>
 using TileOut = OrientedTile<typename G::Output, ROWS, COLUMNS, G::kTransposedOutput>;
 

@@ -2,8 +2,7 @@
 // neighbours or, with UPDATES, in a residual and a layer norm.
 #include "message/edge_layers.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    edge_layers(T* y, WARPKILN_EDGE_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) edge_layers(T* y, WARPKILN_EDGE_PARAMETERS) {
   follow_earlier_kernels();
   const auto graph = WARPKILN_GRAPH;
   const Layers layers(weights, biases, norm_weight, norm_bias);

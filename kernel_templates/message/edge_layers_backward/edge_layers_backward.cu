@@ -1,5 +1,7 @@
 // Takes the edges through their layers again, and the gradient back. For the weights' gradients it leaves each later
-// layer's input in `hidden`, and the gradient of each layer's output in `grad_p` and `grads`. On the way forward, a lane parks the GELU's slopes where that gradient will go. The matrices are the layers' weights, then their transposes.
+// layer's input in `hidden`, and the gradient of each layer's output in `grad_p` and `grads`. On the way forward, a
+// lane parks the GELU's slopes where that gradient will go. The matrices are the layers' weights, then their
+// transposes.
 #include "message/edge_layers.cuh"
 
 /// Each warp's own sums for the gradients of the biases, then of the norm's weight and bias.

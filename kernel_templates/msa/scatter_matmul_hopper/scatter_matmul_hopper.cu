@@ -8,6 +8,7 @@ template <bool IS_A>
 struct OrderedMap {
   const TensorMap& map;
   TileOrder order;
+  u32 heads;
 };
 
 template <>
@@ -22,8 +23,21 @@ template <bool TRANSPOSED, class OperandTile, bool IS_A>
 WARPKILN_INLINE void load_operand(OperandTile to, const OrderedMap<IS_A>& from, int tile, int row, int k,
                                   Barrier arrived) {
   const TilePlace place = from.order.at(tile);
-  load_operand<TRANSPOSED>(to, from.map, IS_A || !SHARED_B ? place.matrix : 0, (IS_A ? place.row : place.column) + row,
-                           place.k + k, arrived);
+  constexpr u32 kGroup = IS_A ? A_GROUP : B_GROUP;
+  const int matrix = IS_A || !SHARED_B ? place.matrix : 0;
+  const int batch = kGroup > 0 ? matrix / from.heads : matrix;
+  const int head = kGroup > 0 ? matrix % from.heads : 0;
+  row += IS_A ? place.row : place.column;
+  k += place.k;
+#pragma unroll
+  for (int block = 0; block < OperandTile::kBlocks; ++block) {
+    int at[5] = {batch, head, 0, TRANSPOSED ? k : row, (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns};
+    if constexpr (kGroup > 0) {
+      at[2] = at[4] / kGroup;
+      at[4] %= kGroup;
+    }
+    tma_load(to.address + block * OperandTile::kBlockBytes, from.map, at, arrived);
+  }
 }
 
 }  // namespace warpkiln
@@ -37,8 +51,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                           WARPKILN_SCATTER_PARAMETERS) {
   follow_earlier_kernels();
   const TileOrder order{rows, columns, slices, slice};
-  const OrderedMap<true> left{a, order};
-  const OrderedMap<false> right{b, order};
+  const OrderedMap<true> left{a, order, operand_heads};
+  const OrderedMap<false> right{b, order, operand_heads};
   Loop::run({BLOCK_M, BLOCK_N, SPLIT_DEPTH ? slice : depth, tiles},
             {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order));
 }

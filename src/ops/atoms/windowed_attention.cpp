@@ -15,22 +15,13 @@ constexpr std::int64_t kWidestWindow = 4096;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
   const Strings shape{"B", "N", "H", "L", "D"};
-  TensorSpec pair_bias =
-      optional(activation("bias", "Is added to the logits of each query's window", {"B", "H", "L", "K"}));
-  pair_bias.dtype = "bias_dtype";
-  TensorSpec o = output("o", "The output", shape);
-  TensorSpec statistics =
-      with_channel_axis(statistic("statistics", "For the backward: the largest logit and the log of the sum, in base 2",
-                                  {"B", "N", "H", "L", "2"}),
-                        4);
-  o.saved = statistics.saved = true;
   return {activation("q", "The queries", shape),
           activation("k", "The keys", shape),
           activation("v", "The values", shape),
-          pair_bias,
+          optional(logit_bias("Is added to the logits of each query's window", {"B", "H", "L", "K"})),
           token_mask("Where it is zero, the key is dropped", {"B", "L"}),
-          o,
-          statistics};
+          saved(output("o", "The output", shape)),
+          softmax_statistics({"B", "N", "H", "L", "2"})};
 }
 
 void check(const Params& statics) {
@@ -86,12 +77,15 @@ OpDescription::Cases cases() {
   };
   std::vector<OpCase> small =
       family(10, {"", "bias_dtype=f32"}, {"L=17 N=2", "L=64 N=1 B=3", "L=225 N=3", "L=417 N=2 B=4"});
-  append(small, family(10, {"", "bias_dtype=f32", "has_bias=false"},
-                       {"block=1 window=129 L=300 N=2 B=3", "block=1 window=7 L=70 D=8 H=3",
-                        "block=12 window=50 L=131 D=24 H=2 N=2", "block=64 window=64 L=200 D=64 H=1 N=3",
-                        "block=32 window=640 L=800 D=48 H=2 N=2", "block=1 window=513 L=700 D=64 H=1 N=1",
-                        "block=96 window=160 L=333 D=16 N=2"}));
-  append(small, listed_cases({"L=1 has_mask=false", "L=0", "L=40 N=0", "B=0 L=5 dtype=f32", "L=1000 dtype=f32"}));
+  append(small,
+         family(14, {"", "bias_dtype=f32", "has_bias=false"},
+                {"block=1 window=129 L=300 N=2 B=3", "block=1 window=7 L=70 D=8 H=3",
+                 "block=12 window=50 L=131 D=24 H=2 N=2", "block=64 window=64 L=200 D=64 H=1 N=3",
+                 "block=32 window=640 L=800 D=48 H=2 N=2", "block=1 window=513 L=700 D=64 H=1 N=1",
+                 "block=96 window=160 L=333 D=16 N=2", "L=150 D=128 H=2 N=2", "block=16 window=40 L=99 D=72 H=1 N=3",
+                 "block=32 window=74 L=190 N=3", "block=4 window=22 L=77 D=16"}));
+  append(small, listed_cases({"L=1 has_mask=false", "L=0", "L=40 N=0", "B=0 L=5 dtype=f32", "L=1000 dtype=f32",
+                              "L=700 B=9 N=11", "L=70 N=2 H=1 D=128 dtype=f32"}));
   return {small, listed_cases({"dtype=f32 has_statistics=true", "L=8001 B=3 backend=portable",
                                "block=1 window=129 has_bias=false", "L=4100 N=4100"})};
 }
@@ -99,27 +93,16 @@ OpDescription::Cases cases() {
 }  // namespace
 
 OpDescription describe_windowed_attention() {
-  ParamSpec head_size = head_size_param(32);
-  head_size.max = 64;
   // Apart from `window`, which must stay an attribute for calls with no bias.
   ParamSpec bias_keys = count_param("K", "Keys of a row of the bias: as window", 128, kWidestWindow);
   bias_keys.same_as = "window";
   return {.name = "windowed_attention",
           .summary = "o = softmax(scale * q k + bias) v, where each block of queries sees the keys centred on it",
           .statics = with_common_statics(
-              {heads_param(4),
-               head_size,
+              {heads_param(4), head_size_param(32),
                count_param("block", "Queries that share a window; 1 makes it slide", 32, kWidestWindow),
-               count_param("window", "Keys that a query sees", 128, kWidestWindow),
-               bias_keys,
-               {.name = "bias_dtype",
-                .kind = ParamSpec::Kind::dtype,
-                .doc = "Of the bias: as dtype, or f32",
-                .same_as = "dtype",
-                .choices = {"f16", "bf16", "f32"}},
-               scale_param(),
-               usually_given("bias"),
-               usually_given("mask")}),
+               count_param("window", "Keys that a query sees", 128, kWidestWindow), bias_keys, bias_dtype_param(),
+               scale_param(), usually_given("bias"), usually_given("mask")}),
           .sizes = {plain_size("B", "Batch"), plain_size("N", "Samples, which share the bias and the mask", 5),
                     plain_size("L", "Atoms", 8000)},
           .tensors = tensors,

@@ -13,12 +13,7 @@ using Phase = PlanBuilder::Phase;
 bool is_backward(const Planner::Tensors& tensors) { return find_named(tensors, "grad_o") != nullptr; }
 
 Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  // Where windows are not whole tiles, the kernels read the bias an element at a time.
-  constexpr std::int64_t kTile = 32;
-  const bool whole_tiles = integer_of(statics, "block") % kTile == 0 && integer_of(statics, "window") % kTile == 0;
-  return {all_rows_aligned(statics, tensors, {"q", "k", "v", "grad_o", is_backward(tensors) ? "o" : ""}),
-          whole_tiles || !flag_of(statics, "has_bias") ? all_rows_aligned(statics, tensors, {"bias"})
-                                                       : "bias.stride3 == 1"};
+  return {all_rows_aligned(statics, tensors, {"q", "k", "v", "grad_o", is_backward(tensors) ? "o" : ""})};
 }
 
 std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
@@ -52,7 +47,7 @@ struct Windows {
                {"BLOCK", op.at("block")},
                {"WINDOW", op.at("window")},
                {"BIASED", op.at("has_bias")}};
-    const Strided bias = readable(builder, "bias", builder.variant("bias_aligned"));
+    const Strided bias = view_of(builder, "bias");
     const Strided mask = view_of(builder, "mask");
     bindings = {{"batch", "B"},
                 {"rows", "N"},
@@ -61,7 +56,7 @@ struct Windows {
                 {"bias", bias.address},
                 {"mask", mask.address},
                 {"scale", real_argument(attention_scale(op))}};
-    bind_strides(bindings, "bias", {"batch", "head", "query"}, bias.strides);
+    bind_strides(bindings, "bias", {"batch", "head", "query", "place"}, bias.strides);
     bind_strides(bindings, "mask", {"batch", "token"}, mask.strides);
     for (const char* name : {"q", "k", "v"}) {
       bind_heads(bindings, name, readable(builder, name, builder.variant("aligned")));
@@ -123,12 +118,12 @@ void backward(PlanBuilder& builder) {
 }  // namespace
 
 Planner windowed_attention_planner() {
-  return {{"attend_windows", "copy_strided"}, {"aligned", "bias_aligned"}, variant_tests, requirements, forward};
+  return {{"attend_windows", "copy_strided"}, {"aligned"}, variant_tests, requirements, forward};
 }
 
 Planner windowed_attention_backward_planner() {
   return {{"attend_windows_backward", "attend_windows", "copy_strided"},
-          {"aligned", "bias_aligned"},
+          {"aligned"},
           variant_tests,
           requirements,
           backward};

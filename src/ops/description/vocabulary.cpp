@@ -44,6 +44,14 @@ ParamSpec head_size_param(std::int64_t fallback) {
   return spec;
 }
 
+ParamSpec bias_dtype_param() {
+  return {.name = "bias_dtype",
+          .kind = Kind::dtype,
+          .doc = "Of the bias: as dtype, or f32",
+          .same_as = "dtype",
+          .choices = {"f16", "bf16", "f32"}};
+}
+
 ParamSpec eps_param() {
   return {.name = "eps", .kind = Kind::real, .doc = "Added to the variance in each norm", .fallback = 1e-5, .min = 0};
 }
@@ -96,6 +104,17 @@ TensorSpec statistic(std::string name, std::string doc, Strings shape) {
   return spec;
 }
 
+TensorSpec softmax_statistics(Strings shape) {
+  TensorSpec spec = statistic("statistics", "For the backward: the largest logit and the log of the sum, in base 2",
+                              std::move(shape));
+  --spec.channel_axis;
+  return saved(std::move(spec));
+}
+
+TensorSpec logit_bias(std::string doc, Strings shape) {
+  return input("bias", std::move(doc), std::move(shape), "bias_dtype", Fill::normal);
+}
+
 TensorSpec weights(std::string name, std::string doc, Strings shape) {
   return input(std::move(name), std::move(doc), std::move(shape), "weight_dtype", Fill::weight);
 }
@@ -116,6 +135,11 @@ TensorSpec token_mask(std::string doc, Strings shape) {
 
 TensorSpec optional(TensorSpec spec) {
   spec.flag = "has_" + spec.name;
+  return spec;
+}
+
+TensorSpec saved(TensorSpec spec) {
+  spec.saved = true;
   return spec;
 }
 

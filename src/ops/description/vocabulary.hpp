@@ -16,6 +16,7 @@ ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, 
 ParamSpec choice_param(std::string name, std::string doc, const Strings& choices);
 ParamSpec heads_param(std::int64_t fallback);
 ParamSpec head_size_param(std::int64_t fallback);
+ParamSpec bias_dtype_param();
 ParamSpec eps_param();
 ParamSpec inf_param();
 ParamSpec scale_param();
@@ -33,12 +34,18 @@ TensorSpec activation(std::string name, std::string doc, Strings shape);
 TensorSpec output(std::string name, std::string doc, Strings shape);
 /// An optional f32 output that has no gradient.
 TensorSpec statistic(std::string name, std::string doc, Strings shape);
+/// What an attention leaves for its backward, two numbers for each query.
+TensorSpec softmax_statistics(Strings shape);
+/// The input `bias`, of `bias_dtype`.
+TensorSpec logit_bias(std::string doc, Strings shape);
 TensorSpec weights(std::string name, std::string doc, Strings shape);
 // These three are optional.
 TensorSpec bias(std::string name, std::string doc, Strings shape);
 TensorSpec gain(std::string name, std::string doc, Strings shape);
 TensorSpec token_mask(std::string doc, Strings shape);
 TensorSpec optional(TensorSpec spec);
+/// An output that the backward can take.
+TensorSpec saved(TensorSpec spec);
 TensorSpec with_channel_axis(TensorSpec spec, int axis);
 TensorSpec with_row_axis(TensorSpec spec, int axis);
 

@@ -31,15 +31,16 @@ std::vector<TensorSpec> with_common_tensors(const TensorSpec& e, const std::vect
 }
 
 std::vector<TensorSpec> message_tensors(const Params& /*statics*/) {
-  return with_common_tensors(optional(edges_tensor()),
-      {token_mask("Multiplies each edge's message", {"B", "L", "K"}), output("y", "The output", {"B", "L", "C"})});
+  return with_common_tensors(optional(edges_tensor()), {token_mask("Multiplies each edge's message", {"B", "L", "K"}),
+                                                        output("y", "The output", {"B", "L", "C"})});
 }
 
 std::vector<TensorSpec> edge_update_tensors(const Params& /*statics*/) {
   TensorSpec dropout = optional(activation("dropout_scale", "Multiplies the update", {"B", "L", "K", "C"}));
   dropout.fill = TensorSpec::Fill::dropout;
   dropout.differentiable = false;
-  return with_common_tensors(edges_tensor(),
+  return with_common_tensors(
+      edges_tensor(),
       {weights("w_3", "The third layer's weights", {"C", "C"}), bias("b_3", "The third layer's bias", {"C"}),
        gain("norm_weight", "Of the layer norm", {"C"}), bias("norm_bias", "Of the layer norm", {"C"}), dropout,
        output("y", "The output", {"B", "L", "K", "C"})});
@@ -107,11 +108,12 @@ void check_message(const Params& statics) {
 }
 
 OpDescription::Cases cases_with(const Factor& options, const Factor& more_options) {
-  const Factor views{"",
-                     "",
-                     {"", {{"q", padded()}, {"r", padded()}, {"w_e", padded()}, {"index", padded()}}},
-                     {"", {{"e", unaligned()}, {"p", unaligned()}, {"w_2", unaligned()}, {"b_2", shifted()}, {"mask", unaligned()}}},
-                     {"", {{"dropout_scale", reversed()}, {"index", reversed()}, {"w_e", reversed()}}}};
+  const Factor views{
+      "",
+      "",
+      {"", {{"q", padded()}, {"r", padded()}, {"w_e", padded()}, {"index", padded()}}},
+      {"", {{"e", unaligned()}, {"p", unaligned()}, {"w_2", unaligned()}, {"b_2", shifted()}, {"mask", unaligned()}}},
+      {"", {{"dropout_scale", reversed()}, {"index", reversed()}, {"w_e", reversed()}}}};
   const auto family = [&](std::size_t count, const Factor& modes, const Factor& shapes, const Factor& forms) {
     return mix_cases(count, {shapes, modes, views, weight_dtypes(), forms, options, more_options});
   };
@@ -121,7 +123,8 @@ OpDescription::Cases cases_with(const Factor& options, const Factor& more_option
       family(4, half_modes(), {"B=1 L=385 K=48", "B=3 L=67 K=30", "B=2 L=1100 K=5", "B=2 L=40 K=32"}, built);
   append(small, family(10, all_modes(),
                        {"B=1 L=1 K=1 C=32", "B=2 L=33 K=17 C=8", "B=3 L=21 K=48 C=24", "B=1 L=130 K=70 C=64",
-                        "B=2 L=1100 K=3 C=40"}, either));
+                        "B=2 L=1100 K=3 C=40"},
+                       either));
   append(small, family(9, all_modes(), {"B=2 L=33 K=17 C=136", "B=1 L=70 K=48 C=256", "B=3 L=7 K=5 C=1024"}, either));
   append(small, listed_cases({"B=2 L=600 K=18 dtype=f32", "B=2 L=19 K=33 C=72", "B=2 L=300 K=30 has_p=true",
                               "B=1 L=3 K=900 C=16", "B=1 L=0", "B=2 L=5 K=0", "B=2 L=5 K=0 C=256"}));

@@ -9,6 +9,15 @@ namespace {
 constexpr const char* kPitch = "round_up(L, 8)";  // Of the weights and their gradient.
 constexpr const char* kWeights = "softmax_weights";
 
+Operand rows_of(const Strided& operand, const std::string& sequences) {
+  return {operand.address, operand.strides.empty() ? sequences + " * D" : operand.strides[2]};
+}
+
+ScatterMatmul::Groups groups_of(const PlanBuilder& builder, const Strided& operand) {
+  if (operand.strides.empty()) return {};
+  return {integer_of(builder.statics(), "D"), {operand.strides[0], operand.strides[3], operand.strides[1]}};
+}
+
 }  // namespace
 
 GroupedRows BiasAverage::rows(const PlanBuilder& builder, const std::string& sequences) {
@@ -26,17 +35,16 @@ BiasAverage::BiasAverage(PlanBuilder& builder, Strided logits, DType logit_dtype
   launch_softmax({kWeights, kPitch}, dtype_of(builder.statics(), "dtype"), kNull, "0");
 }
 
-void BiasAverage::average(const Strided& out, const std::string& values, const std::string& sequences) const {
+void BiasAverage::average(const Strided& out, const Strided& values, const std::string& sequences) const {
   multiply(out, false, values, sequences);
 }
 
-void BiasAverage::value_gradient(const Strided& out, const std::string& grad_averages,
-                                 const std::string& sequences) const {
+void BiasAverage::value_gradient(const Strided& out, const Strided& grad_averages, const std::string& sequences) const {
   multiply(out, true, grad_averages, sequences);
 }
 
-void BiasAverage::logit_gradient(const std::string& out, DType dtype, const std::string& grad_averages,
-                                 const std::string& values, const std::string& sequences) const {
+void BiasAverage::logit_gradient(const std::string& out, DType dtype, const Strided& grad_averages,
+                                 const Strided& values, const std::string& sequences) const {
   const std::string depth = sequences + " * D";
   // The product is small and deep, so it is cut into enough slices to give every SM a few tiles.
   const std::string slices =
@@ -44,18 +52,21 @@ void BiasAverage::logit_gradient(const std::string& out, DType dtype, const std:
   const std::string parts = "parts_of_grad_softmax";
   builder_.buffer(parts, fmt::format("B * H * {} * L * {} * 4", slices, kPitch), PlanBuilder::Phase::run);
   ScatterMatmul{.out = ScatterMatmul::Output::plain(parts, "L", kPitch, f32),
-                .a = {grad_averages, depth},
-                .b = {values, depth},
+                .a = rows_of(grad_averages, sequences),
+                .b = rows_of(values, sequences),
                 .rows = "L",
                 .columns = "L",
                 .depth = depth,
                 .batch = "B * H",
-                .slices = slices}
+                .slices = slices,
+                .a_groups = groups_of(builder_, grad_averages),
+                .b_groups = groups_of(builder_, values),
+                .operand_heads = "H"}
       .launch(builder_);
   launch_softmax({out, "L"}, dtype, parts, slices);
 }
 
-void BiasAverage::multiply(const Strided& out, bool transposed, const std::string& operand,
+void BiasAverage::multiply(const Strided& out, bool transposed, const Strided& operand,
                            const std::string& sequences) const {
   const std::string columns = sequences + " * D";
   ScatterMatmul{.out = {.address = out.address,
@@ -66,13 +77,15 @@ void BiasAverage::multiply(const Strided& out, bool transposed, const std::strin
                         .heads = "H",
                         .head_stride = out.strides[3]},
                 .a = {kWeights, kPitch},
-                .b = {operand, columns},
+                .b = rows_of(operand, sequences),
                 .rows = "L",
                 .columns = columns,
                 .depth = "L",
                 .batch = "B * H",
                 .transposed_a = transposed,
-                .transposed_b = true}
+                .transposed_b = true,
+                .b_groups = groups_of(builder_, operand),
+                .operand_heads = "H"}
       .launch(builder_);
 }
 

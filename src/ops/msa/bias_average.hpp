@@ -9,8 +9,8 @@ namespace warpkiln::detail {
 /// Averages over tokens with the softmax of a bias for weights: one product for each head, of the weights [L, L] and
 /// the values of all sequences [L, sequences * D]. The op has `B`, `H`, `L` and `D`.
 ///
-/// Operands are laid out as `by_head` says. Results are any aligned view with the strides (batch, sequence, token,
-/// head).
+/// Operands and results are aligned views with the strides (batch, sequence, token, head). An operand with no strides
+/// is laid out as `by_head` says, which suits any D.
 class BiasAverage {
  public:
   static GroupedRows rows(const PlanBuilder& builder, const std::string& sequences);
@@ -20,14 +20,14 @@ class BiasAverage {
   /// Launches the softmax. `logits` is [B, H, L, L]; `mask` is [B, L, L], and is scaled by the op's `inf` and added.
   BiasAverage(PlanBuilder& builder, Strided logits, DType logit_dtype, Strided mask = {});
 
-  void average(const Strided& out, const std::string& values, const std::string& sequences) const;
-  void value_gradient(const Strided& out, const std::string& grad_averages, const std::string& sequences) const;
+  void average(const Strided& out, const Strided& values, const std::string& sequences) const;
+  void value_gradient(const Strided& out, const Strided& grad_averages, const std::string& sequences) const;
   /// Into the contiguous `out`.
-  void logit_gradient(const std::string& out, DType dtype, const std::string& grad_averages, const std::string& values,
+  void logit_gradient(const std::string& out, DType dtype, const Strided& grad_averages, const Strided& values,
                       const std::string& sequences) const;
 
  private:
-  void multiply(const Strided& out, bool transposed, const std::string& operand, const std::string& sequences) const;
+  void multiply(const Strided& out, bool transposed, const Strided& operand, const std::string& sequences) const;
   void launch_softmax(const Operand& out, DType dtype, const std::string& parts, const std::string& slices) const;
 
   PlanBuilder& builder_;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ops/common/params.hpp"
 #include "ops/description/case_mixer.hpp"
 #include "ops/description/vocabulary.hpp"
@@ -11,9 +13,8 @@ using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
   const Strings values{"B", "H", "T", "L", "D"};
-  TensorSpec logits = activation("bias", "The logits; its last axis is the key", {"B", "H", "L", "L"});
-  logits.dtype = "bias_dtype";
-  return {activation("v", "The values", values), logits, output("o", "The output", values)};
+  return {activation("v", "The values", values),
+          logit_bias("The logits; its last axis is the key", {"B", "H", "L", "L"}), output("o", "The output", values)};
 }
 
 double flops(const Params& params) {
@@ -37,7 +38,9 @@ OpDescription::Cases cases() {
                                              all_modes(),
                                              views,
                                              {"", "bias_dtype=f32"}});
-  append(small, listed_cases({"T=5 L=0", "B=0 T=3 L=5 dtype=f32", "T=0 L=9", "T=0 L=3 backend=portable"}));
+  append(small, listed_cases({"T=21 L=70 B=2 H=3 D=48", "T=21 L=70 B=2 H=2 D=16", "T=67 L=130 B=2 H=2",
+                              "T=9 L=70 H=2 D=64", "T=9 L=70 H=2 D=40", "T=5 L=0", "B=0 T=3 L=5 dtype=f32", "T=0 L=9",
+                              "T=0 L=3 backend=portable"}));
   return {small, large_cases("T=1024 L=385", "T=8190 L=768", "B=2 T=8200 L=513")};
 }
 
@@ -45,11 +48,8 @@ OpDescription::Cases cases() {
 
 OpDescription describe_bias_only_attention() {
   std::vector<ParamSpec> statics = matrix_params();
-  for (ParamSpec& spec : statics) {
-    if (spec.name != "weight_dtype") continue;
-    spec.name = "bias_dtype";
-    spec.doc = "Of the bias: as dtype, or f32";
-  }
+  std::ranges::replace_if(
+      statics, [](const ParamSpec& spec) { return spec.name == "weight_dtype"; }, bias_dtype_param());
   statics.insert(statics.end(), {heads_param(8), head_size_param(32)});
   return {.name = "bias_only_attention",
           .summary = "o = softmax(bias) v, with one bias for all rows of v",

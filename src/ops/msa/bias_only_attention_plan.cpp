@@ -1,7 +1,9 @@
-// The operands are copied into the layout of the averaging product, which stores its results in the caller's.
+// The averaging product reads and writes the caller's tensors. Those that it cannot read are copied into its own
+// layout.
 #include "base/fail.hpp"
 #include "ops/msa/bias_average.hpp"
 #include "ops/msa/planners.hpp"
+#include "ops/msa/scatter_matmul.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -34,22 +36,27 @@ std::string copy_by_head(PlanBuilder& builder, const std::string& tensor) {
       .address;
 }
 
+Strided operand(PlanBuilder& builder, const std::string& tensor) {
+  const bool in_place =
+      builder.variant("aligned") && ScatterMatmul::reads_groups_of(builder, integer_of(builder.statics(), "D"));
+  return in_place ? as_heads(view_of(builder, tensor)) : Strided{copy_by_head(builder, tensor)};
+}
+
 BiasAverage softmax(PlanBuilder& builder) {
   return {builder, view_of(builder, "bias"), dtype_of(builder.statics(), "bias_dtype")};
 }
 
 void forward(PlanBuilder& builder) {
   const BiasAverage weights = softmax(builder);
-  weights.average(as_heads(view_of(builder, "o")), copy_by_head(builder, "v"), "T");
+  weights.average(as_heads(view_of(builder, "o")), operand(builder, "v"), "T");
 }
 
 void backward(PlanBuilder& builder) {
   const BiasAverage weights = softmax(builder);
-  const std::string grad_o = copy_by_head(builder, "grad_o");
+  const Strided grad_o = operand(builder, "grad_o");
   if (wanted(builder, "v") != kNull) weights.value_gradient(as_heads(view_of(builder, "grad_v")), grad_o, "T");
   if (wanted(builder, "bias") == kNull) return;
-  weights.logit_gradient("grad_bias", dtype_of(builder.statics(), "bias_dtype"), grad_o, copy_by_head(builder, "v"),
-                         "T");
+  weights.logit_gradient("grad_bias", dtype_of(builder.statics(), "bias_dtype"), grad_o, operand(builder, "v"), "T");
 }
 
 Planner planner_of(void (*build)(PlanBuilder&)) {

@@ -13,6 +13,9 @@ namespace {
 using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+  TensorSpec means =
+      saved(optional(output("means", "For the backward: the mean outer products", {"B", "L", "L", "hidden*hidden"})));
+  means.differentiable = false;
   return {activation("m", "The alignment", {"B", "S", "L", "C"}),
           weights("w_a", "Projects onto a", {"hidden", "C"}),
           weights("w_b", "Projects onto b", {"hidden", "C"}),
@@ -23,7 +26,8 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           bias("b_a", "Goes with w_a", {"hidden"}),
           bias("b_b", "Goes with w_b", {"hidden"}),
           bias("b_o", "Goes with w_o", {"Cz"}),
-          output("y", "The update of the pairs", {"B", "L", "L", "Cz"})};
+          output("y", "The update of the pairs", {"B", "L", "L", "Cz"}),
+          means};
 }
 
 double flops(const Params& params) {
@@ -61,7 +65,7 @@ Array reciprocal_counts(Tape& tape, const Params& params, const Grid& grid) {
   return reciprocals;
 }
 
-Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
+Array maths(Tape& tape, const Params& params, const std::string& result, const Grid& grid) {
   const std::int64_t hidden = integer_of(params, "hidden");
   const Array reciprocals = reciprocal_counts(tape, params, grid);
   const Indices& pairs = reciprocals.shape();
@@ -72,6 +76,7 @@ Array maths(Tape& tape, const Params& params, const std::string& /*result*/, con
   const Array product = concatenate(tape, products);
   const Array outer = tape.select(product.reshaped({pairs[0], pairs[1], hidden, pairs[2], hidden}), {0, 1, 3, 2, 4})
                           .reshaped({pairs[0], pairs[1], pairs[2], hidden * hidden});
+  if (result == "means") return scale(tape, outer, reciprocals);
   const auto project = [&](const Array& x) { return linear(tape, x, tape.read("w_o"), tape.read("b_o")); };
   return MeanConvention::of(params).divides_bias ? scale(tape, project(outer), reciprocals)
                                                  : project(scale(tape, outer, reciprocals));
@@ -90,6 +95,7 @@ OpDescription::Cases cases() {
                              {"convention=boltz", "convention=openfold"},
                              views,
                              masks(),
+                             on_or_off("has_means"),
                              weight_dtypes(),
                              {"", "has_b_a=true has_b_b=true", "has_b_b=true has_b_o=false"},
                              {"", "has_norm_bias=false eps=0.01", "has_norm_weight=false has_norm_bias=false"}});

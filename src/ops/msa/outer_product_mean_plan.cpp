@@ -44,12 +44,13 @@ class OuterProductMean {
                                        dtype_of(builder_.statics(), "weight_dtype"), dtype(), {"1", "Cz"}, {"1", "Cz"});
       divide_pairs("y", {bias.address, Strings(4, "0")});
     }
-    const std::vector<Slab> slabs = slabs_of(builder_, "L");
-    scratch(builder_, "outer", fmt::format("B * {} * L * {}", slabs.front().count, kOuter));
+    const std::vector<Slab> slabs = saves() ? std::vector<Slab>{{"0", "L"}} : slabs_of(builder_, "L");
+    const std::string outer =
+        saves() ? "means" : scratch(builder_, "outer", fmt::format("B * {} * L * {}", slabs.front().count, kOuter));
     for (const Slab& slab : slabs) {
       const std::string y = advanced("y", slab.first + " * L * Cz");
-      multiply_sides(slab);
-      to_pairs.run(builder_, y, "outer", fmt::format("B * {} * L", slab.count), divides_bias ? y : kNull);
+      multiply_sides(outer, slab);
+      to_pairs.run(builder_, y, outer, fmt::format("B * {} * L", slab.count), divides_bias ? y : kNull);
     }
   }
 
@@ -92,6 +93,7 @@ class OuterProductMean {
 
  private:
   DType dtype() const { return dtype_of(builder_.statics(), "dtype"); }
+  bool saves() const { return given(builder_, "means") != kNull; }
   Weight layer(const std::string& name) const { return Weight::of(builder_, "w_" + name, "b_" + name); }
   /// a is the first, and b the second.
   Operand side(int index) const {
@@ -137,11 +139,11 @@ class OuterProductMean {
   }
 
   /// The means for some tokens of a, as [B, slab, L, hidden * hidden].
-  void multiply_sides(const Slab& slab) {
+  void multiply_sides(const std::string& outer, const Slab& slab) {
     const std::string line = fmt::format("L * {}", kOuter);
     Strided scales = reciprocals();
     scales.address = fmt::format("reciprocals + {} * {} * 4", slab.first, kPitch);
-    ScatterMatmul{.out = {"outer", fmt::format("{} * {}", slab.count, line), line, kOuter, hidden_, hidden_, "hidden"},
+    ScatterMatmul{.out = {outer, fmt::format("{} * {}", slab.count, line), line, kOuter, hidden_, hidden_, "hidden"},
                   .a = {advanced(side(0).address, slab.first + " * hidden"), kFeatures},
                   .b = side(1),
                   .rows = slab.count + " * hidden",
@@ -156,12 +158,12 @@ class OuterProductMean {
 
   void output_gradients(const Operand& grad_y) {
     const std::string rows = pairs().grid.rows();
-    const Operand outer{"outer", kOuter};
+    const Operand outer{saves() ? readable(builder_, "means", builder_.variant("aligned")).address : "outer", kOuter};
     if (convention_.divides_bias && wanted(builder_, "b_o") != kNull) {
       divide_pairs("outer", pairs().plain(grad_y.address, pair_width_));
       column_sum_parts(builder_, "b_o", {"outer", "Cz"}, rows, "Cz").finish(builder_, "grad_b_o", "0", "Cz");
     }
-    if (wanted(builder_, "w_o") != kNull) multiply_sides({"0", "L"});
+    if (wanted(builder_, "w_o") != kNull && !saves()) multiply_sides("outer", {"0", "L"});
     layer_gradients(builder_, {{"w_o", convention_.divides_bias ? "" : "b_o", pair_width_}}, grad_y, outer, rows,
                     hidden_ * hidden_);
   }
@@ -216,7 +218,7 @@ Planner outer_product_mean_backward_planner() {
   return {templates_with({"matmul_hopper", "matmul_portable", "norm_rows_backward", "sum_rows"}),
           {"aligned"},
           [](const Params& statics, const Planner::Tensors& tensors) {
-            return Strings{all_contiguous(statics, tensors, {"m", "grad_y"})};
+            return Strings{all_contiguous(statics, tensors, {"m", "grad_y", "means"})};
           },
           requirements,
           [](PlanBuilder& builder) { OuterProductMean(builder, Phase::run).backward(); }};

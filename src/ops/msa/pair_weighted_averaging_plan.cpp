@@ -78,13 +78,13 @@ class PairWeightedAveraging {
 
     if (wants_logit_gradient()) {
       builder_.buffer("grad_logits", "B * H * L * L * 4", Phase::run);
-      weights.logit_gradient("grad_logits", f32, "averages", "values", "S");
+      weights.logit_gradient("grad_logits", f32, {"averages"}, {"values"}, "S");
       from_logits.run(builder_, pair_grid(), z_, {as_logits(logits_in("grad_logits")), f32, "1", "0"},
                       wanted(builder_, "z"));
     }
     Strided grad_values{grads.address, RowView::plain(grid, grads).strides};
     grad_values.strides.back() = "D";
-    weights.value_gradient(grad_values, "averages", "S");
+    weights.value_gradient(grad_values, {"averages"}, "S");
     layer_gradients(builder_, {{"w_v", "", inner_}, {"w_g", "", inner_}}, grads, normed, grid.rows(), width_);
     to_input.run(builder_, normed.address, grads.address, grid.rows());
     norm.backward(builder_, RowView::plain(grid, {wanted(builder_, "m"), "C"}), m, RowView::plain(grid, normed),
@@ -138,7 +138,7 @@ class PairWeightedAveraging {
     const GroupedRows heads = BiasAverage::rows(builder_, sequences);
     to_values_.run(builder_, heads, BiasAverage::by_head("values", sequences), m, spares_);
     weights.average(fuses_gate() ? BiasAverage::by_head("averages", sequences) : heads.plain("averages", heads.width),
-                    "values", sequences);
+                    {"values"}, sequences);
   }
 
   RowGate row_gate(const std::string& rows, const std::string& gate) const {

@@ -4,6 +4,20 @@
 #include "ops/common/params.hpp"
 
 namespace warpkiln::detail {
+namespace {
+
+/// TF32 `wgmma` can neither transpose an operand nor round one.
+bool suits_hopper(const PlanBuilder& builder) { return uses_hopper(builder) && element_bytes(builder) == 2; }
+
+Strings strides_of(const Operand& operand, const ScatterMatmul::Groups& groups, const std::string& rows) {
+  return groups.width > 0 ? groups.strides : Strings(3, fmt::format("({}) * ({})", rows, operand.row_stride));
+}
+
+}  // namespace
+
+bool ScatterMatmul::reads_groups_of(const PlanBuilder& builder, std::int64_t width) {
+  return width % 16 == 0 || !suits_hopper(builder);
+}
 
 ScatterMatmul::Output ScatterMatmul::Output::plain(const std::string& address, const std::string& rows,
                                                    const std::string& pitch, DType dtype) {
@@ -25,6 +39,7 @@ void ScatterMatmul::launch(PlanBuilder& builder) const {
                                  {"a_stride", a.row_stride},
                                  {"b", b.address},
                                  {"b_stride", b.row_stride},
+                                 {"operand_heads", operand_heads},
                                  {"out", out.address},
                                  {"heads", out.heads},
                                  {"scales", epilogue.scales.address},
@@ -33,8 +48,9 @@ void ScatterMatmul::launch(PlanBuilder& builder) const {
   bind_strides(bindings, "out", {"batch", "head", "row_group", "row", "column_group"},
                {out.batch_stride, out.head_stride, out.row_group_stride, out.row_stride, out.column_group_stride});
   bind_strides(bindings, "scale", {"matrix", "row_group"}, epilogue.scales.strides);
-  // TF32 `wgmma` can neither transpose an operand nor round one.
-  builder.launch(uses_hopper(builder) && dtype != f32 ? "scatter_matmul_hopper" : "scatter_matmul_portable",
+  bind_strides(bindings, "a", {"batch", "head", "group"}, strides_of(a, a_groups, transposed_a ? depth : rows));
+  bind_strides(bindings, "b", {"batch", "head", "group"}, strides_of(b, b_groups, transposed_b ? depth : columns));
+  builder.launch(suits_hopper(builder) ? "scatter_matmul_hopper" : "scatter_matmul_portable",
                  {{"T", dtype},
                   {"OUT_T", out.dtype.value_or(dtype)},
                   {"PRECISION", product_precision(builder.statics())},
@@ -42,6 +58,8 @@ void ScatterMatmul::launch(PlanBuilder& builder) const {
                   {"TRANSPOSED_B", transposed_b},
                   {"SHARED_B", shared_b},
                   {"SPLIT_DEPTH", slices != "1"},
+                  {"A_GROUP", a_groups.width},
+                  {"B_GROUP", b_groups.width},
                   {"ROW_GROUP", out.row_group},
                   {"COLUMN_GROUP", out.column_group},
                   {"EPILOGUE", epilogue.kind}},

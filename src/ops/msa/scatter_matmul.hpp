@@ -26,6 +26,11 @@ struct ScatterMatmul {
 
     static Output plain(const std::string& address, const std::string& rows, const std::string& pitch, DType dtype);
   };
+  /// Of an operand whose fastest axis is cut into groups, and whose matrices are numbered [batch, head].
+  struct Groups {
+    std::int64_t width = 0;  // Zero for a plain operand.
+    Strings strides{};       // Batch, head and group.
+  };
   struct Epilogue {
     std::string kind = "none";  // Or reciprocal, scale_rows or scale_groups.
     Strided scales{};           // In fp32: matrix, and group of rows. Groups of columns are contiguous.
@@ -45,7 +50,11 @@ struct ScatterMatmul {
   bool shared_b = false;
   std::string slices = "1";  // Of the depth. Each makes a matrix of its own, and those of one product are adjacent.
   Epilogue epilogue{};
+  Groups a_groups{};
+  Groups b_groups{};
+  std::string operand_heads = "1";
 
+  static bool reads_groups_of(const PlanBuilder& builder, std::int64_t width);
   void launch(PlanBuilder& builder) const;
 };
 

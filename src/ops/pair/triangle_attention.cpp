@@ -13,8 +13,6 @@ namespace {
 using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
-  TensorSpec pair_bias = activation("bias", "Is added to the logits of every row", {"B", "1", "H", "Q", "K"});
-  pair_bias.dtype = "bias_dtype";
   TensorSpec lengths = optional(activation("lengths", "Keys from here on are dropped", {"B", "N", "1", "1", "1"}));
   lengths.dtype = "i32";
   lengths.fill = TensorSpec::Fill::key_count;
@@ -24,17 +22,15 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
     spec.fill = TensorSpec::Fill::logits;
     return spec;
   };
-  TensorSpec o = output("o", "The output", {"B", "N", "H", "Q", "D"});
-  TensorSpec statistics = of_logits(
-      "statistics", "For the backward: the largest logit and the log of the sum, in base 2", {"B", "N", "H", "Q", "2"});
-  o.saved = statistics.saved = true;
+  TensorSpec statistics = softmax_statistics({"B", "N", "H", "Q", "2"});
+  statistics.fill = TensorSpec::Fill::logits;
   return {activation("q", "The queries", {"B", "N", "H", "Q", "D"}),
           activation("k", "The keys", {"B", "N", "H", "K", "D"}),
           activation("v", "The values", {"B", "N", "H", "K", "D"}),
-          pair_bias,
+          logit_bias("Is added to the logits of every row", {"B", "1", "H", "Q", "K"}),
           token_mask("Where it is zero, the logit is -1e9", {"B", "N", "1", "1", "K"}),
           lengths,
-          o,
+          saved(output("o", "The output", {"B", "N", "H", "Q", "D"})),
           of_logits("lse", "The log of the sum of exp(logit)", {"B", "N", "H", "Q"}),
           of_logits("maximum", "The largest logit", {"B", "N", "H", "Q"}),
           statistics};
@@ -134,14 +130,7 @@ OpDescription describe_triangle_attention() {
   keys.max = kMostTokens;
   return {.name = "triangle_attention",
           .summary = "o = softmax(scale * q k + bias) v for each row, with one bias for all rows",
-          .statics = with_common_statics({heads_param(4),
-                                          head_size_param(32),
-                                          {.name = "bias_dtype",
-                                           .kind = ParamSpec::Kind::dtype,
-                                           .doc = "Of the bias: as dtype, or f32",
-                                           .same_as = "dtype",
-                                           .choices = {"f16", "bf16", "f32"}},
-                                          scale_param(),
+          .statics = with_common_statics({heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(),
                                           flag("has_lengths", "lengths is given"),
                                           usually_given("mask", {{"has_lengths", true}})}),
           .sizes = {plain_size("B", "Batch"), rows, token_size("Q", "Queries", 768), keys},
