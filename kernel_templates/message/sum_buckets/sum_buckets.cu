@@ -1,36 +1,54 @@
 // parts[s, b] = the sum of the rows of slice s that are in bucket b; parts[s, BUCKETS] = the sum of all its rows.
 //
 // A block takes a strip of columns and a window of buckets. Each thread has sums of its own, so their order is fixed.
-#include "device/numeric.cuh"
+#include "device/ptx/shared_memory.cuh"
 
 using namespace warpkiln;
 
+constexpr int kBatch = 32;
+constexpr int kBlockRows = THREADS / STRIP;
+
+/// A run of rows, of which a thread has one column. The lanes of a strip share out the reading of their buckets.
+struct Batch {
+  T values[kBatch];
+  u64 buckets[kBatch / STRIP];
+
+  WARPKILN_INLINE Batch(const T* column, const INDEX_T* bucket, i64 bucket_stride, i64 first, i64 rows) {
+    const int left = max(0LL, min(rows - first, i64{kBatch}));
+#pragma unroll
+    for (int turn = 0; turn < kBatch / STRIP; ++turn) {
+      buckets[turn] = bucket[min(first + turn * STRIP + threadIdx.x % STRIP, rows - 1) * bucket_stride];
+    }
+    column += first * C;
+    asm volatile("" : "+l"(column));  // Or each load works out its address, behind a branch.
+#pragma unroll
+    for (int turn = 0; turn < kBatch; ++turn) values[turn] = turn < left ? column[turn * C] : T{};
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     sum_buckets(float* parts, const T* source, const INDEX_T* bucket, i64 bucket_stride, i64 rows) {
-  constexpr int kBlockRows = THREADS / STRIP;
-  constexpr int kBatch = 16;
-  __shared__ float sums[WINDOW + 1][THREADS];
-  for (int place = 0; place < WINDOW; ++place) sums[place][threadIdx.x] = 0;
+  auto& sums = shared_at<float[WINDOW + 1][THREADS]>(shared_base());  // Other windows' rows go to the last.
+  for (int place = 0; place <= WINDOW; ++place) sums[place][threadIdx.x] = 0;
   follow_earlier_kernels();
   const int column = blockIdx.y * STRIP + threadIdx.x % STRIP;
   const int first_bucket = blockIdx.z * WINDOW;
+  const auto read = [&](i64 first) {
+    return Batch(source + min(column, C - 1), bucket, bucket_stride, first + threadIdx.x / STRIP * kBatch, rows);
+  };
 
   float total = 0;
-  for (i64 first = blockIdx.x * kBatch * kBlockRows + threadIdx.x / STRIP; first < rows && column < C;
-       first += gridDim.x * kBatch * kBlockRows) {
-    u64 chosen[kBatch];
-    T values[kBatch];
+  const i64 step = gridDim.x * kBatch * kBlockRows;
+  Batch next = read(blockIdx.x * kBatch * kBlockRows);
+  for (i64 first = blockIdx.x * kBatch * kBlockRows; first < rows; first += step) {
+    const Batch batch = next;
+    next = read(first + step);
 #pragma unroll
     for (int turn = 0; turn < kBatch; ++turn) {
-      const i64 row = min(first + turn * kBlockRows, rows - 1);
-      chosen[turn] = bucket[row * bucket_stride];
-      values[turn] = source[row * C + column];
-    }
-#pragma unroll
-    for (int turn = 0; turn < kBatch; ++turn) {
-      const float value = first + turn * kBlockRows < rows ? float(values[turn]) : 0.0F;
+      const u32 own = min(batch.buckets[turn / STRIP] - first_bucket, u64{WINDOW});
+      const float value = batch.values[turn];
       total += value;
-      if (const u64 place = chosen[turn] - first_bucket; place < WINDOW) sums[place][threadIdx.x] += value;
+      sums[__shfl_sync(~0U, own, turn % STRIP, STRIP)][threadIdx.x] += value;
     }
   }
   sums[WINDOW][threadIdx.x] = total;

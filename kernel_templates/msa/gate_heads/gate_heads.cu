@@ -1,6 +1,4 @@
-// Forward: y = m + (sigmoid(LN(m) g^T) * o) w^T, with the gated channels in registers alone.
-// Backward, `y` is grad_y. o becomes its own gradient, and a row of `grads` receives sigmoid(gate) * o, and then the
-// gate's gradient.
+// y = m + (sigmoid(LN(m) g^T) * o) w^T, with the gated channels in registers alone.
 //
 // o is [batch, head, token, sequence, D], and the others [batch, sequence, token, channel]. Rows are taken in the order
 // of o, which is the larger. A persistent block keeps both matrices of weights in shared memory.
@@ -19,10 +17,10 @@ inline constexpr int kPieces = 2 * COLUMNS / kGroupColumns<T>;
 /// A lane's two rows.
 struct OwnRows {
   LaneRowNumbers numbers;
-  T* averages[2];
+  const T* averages[2];
   i64 head_stride;
 
-  WARPKILN_INLINE OwnRows(const Walk& walk, const RowGrid& grid, u32 row, T* o)
+  WARPKILN_INLINE OwnRows(const Walk& walk, const RowGrid& grid, u32 row, const T* o)
       : head_stride(i64{grid.outer} * grid.inner * D) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -35,7 +33,7 @@ struct OwnRows {
   WARPKILN_INLINE bool has(int half, u32 column) const {
     return numbers.of[half] >= 0 && (H * D == PADDED_N || column < H * D);
   }
-  WARPKILN_INLINE T* average(int half, u32 column) const {
+  WARPKILN_INLINE const T* average(int half, u32 column) const {
     return averages[half] + column / D * head_stride + column % D;
   }
 
@@ -58,8 +56,8 @@ struct OwnRows {
   }
 };
 
-WARPKILN_INLINE void forward(T* y, const T* m, const OwnRows& own, const Rows& normed, UpWeights gate_panel,
-                             DownWeights out_panel) {
+WARPKILN_INLINE void gate_and_project(T* y, const T* m, const OwnRows& own, const Rows& normed, UpWeights gate_panel,
+                                      DownWeights out_panel) {
   Sums<PADDED_C> results = {};
 #pragma unroll 1
   for (int tile = 0; tile < kTiles; ++tile) {
@@ -87,41 +85,9 @@ WARPKILN_INLINE void forward(T* y, const T* m, const OwnRows& own, const Rows& n
   out.store<RESIDUAL>(y, C, results);
 }
 
-WARPKILN_INLINE void backward(T* grads, const OwnRows& own, const Rows& normed, const Rows& grad_y,
-                              UpWeights gate_panel, UpWeights out_panel) {
-#pragma unroll 1
-  for (int tile = 0; tile < kTiles; ++tile) {
-    Piece<T> averages[kPieces];
-    own.load_averages(averages, tile);
-    Sums<COLUMNS> gates;
-    Sums<COLUMNS> grad_gated;
-    Product::start(gates, normed.steps, gate_panel[tile], false);
-    Product::start(grad_gated, grad_y.steps, out_panel[tile], false);
-    Product::finish(gates, grad_gated);
-#pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-      const int half = piece % 2;
-      const u32 column = tile * COLUMNS + piece_column<T>(piece / 2);
-      float2 sides[Piece<T>::kSize];
-      float through[Piece<T>::kSize];
-#pragma unroll
-      for (int index = 0; index < Piece<T>::kSize; ++index) {
-        sides[index] = sigmoid_and_complement(gates[sum_index<T>(piece / 2, half, index)]);
-        through[index] = sides[index].x * grad_gated[sum_index<T>(piece / 2, half, index)];
-      }
-      if (!own.has(half, column)) continue;
-      const Piece<T>& average = averages[piece];
-      T* target = own.numbers.address<2 * H * D>(grads, half) + column;
-      Piece<T>::of([&](int index) { return through[index]; }).store(own.average(half, column));
-      Piece<T>::of([&](int index) { return sides[index].x * average[index]; }).store(target);
-      Piece<T>::of([&](int index) { return through[index] * average[index] * sides[index].y; }).store(target + H * D);
-    }
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    gate_heads(T* y, const T* m, T* o, T* grads, const T* gate_weights, const T* out_weights,
-               const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows, u32 tokens, u32 sequences) {
+    gate_heads(T* y, const T* m, const T* o, const T* gate_weights, const T* out_weights, const PARAM_T* norm_weight,
+               const PARAM_T* norm_bias, float eps, u32 rows, u32 tokens, u32 sequences) {
   follow_earlier_kernels();
   const Walk walk;
   const RowGrid grid{rows, tokens, sequences, tokens, sequences};
@@ -130,13 +96,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const NormTable table{gate_panel[2 * kTiles].address};
 
   walk.load_weights(gate_panel, gate_weights);
-  if constexpr (BACKWARD) {
-    walk.load_weights(UpWeights{out_panel}, out_weights);
-  } else {
 #pragma unroll 1
-    for (int tile = 0; tile < kTiles; ++tile) {
-      load_whole_tile_async<THREADS>(DownWeights{out_panel}[tile], out_weights + tile * COLUMNS, PADDED_N, threadIdx.x);
-    }
+  for (int tile = 0; tile < kTiles; ++tile) {
+    load_whole_tile_async<THREADS>(DownWeights{out_panel}[tile], out_weights + tile * COLUMNS, PADDED_N, threadIdx.x);
   }
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   walk.wait_for_panel<WGMMA>();
@@ -144,18 +106,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
     const OwnRows own(walk, grid, row, o);
     Rows normed;
-    Rows grad_y;
     normed.load(m, own.numbers);
-    if constexpr (BACKWARD) grad_y.load(y, own.numbers);
     own.prefetch_averages();
     const LaneRowNumbers next = OwnRows(walk, grid, row + walk.row_step, o).numbers;
     prefetch_rows<C>(m, next);
-    if constexpr (BACKWARD) prefetch_rows<C>(y, next);
     normed.normalise<NormKind::layer, AFFINE>(table, eps);
-    if constexpr (BACKWARD) {
-      backward(grads, own, normed, grad_y, gate_panel, {out_panel});
-    } else {
-      forward(y, m, own, normed, gate_panel, {out_panel});
-    }
+    gate_and_project(y, m, own, normed, gate_panel, {out_panel});
   }
 }

@@ -7,7 +7,8 @@ namespace warpkiln::detail {
 namespace {
 
 Strings variant_tests(const Params& statics, const Planner::Tensors& tensors) {
-  return {all_contiguous(statics, tensors, {"grad_y"})};
+  if (find_named(tensors, "grad_y") != nullptr) return {all_contiguous(statics, tensors, {"grad_y"})};
+  return {all_contiguous(statics, tensors, {"table"}), all_contiguous(statics, tensors, {"bias"})};
 }
 
 std::vector<Requirement> requirements(const Params& statics, const Planner::Tensors& tensors) {
@@ -23,21 +24,25 @@ Params table_statics(const PlanBuilder& builder) {
 }
 
 void forward(PlanBuilder& builder) {
+  const std::string table = readable(builder, "table", builder.variant("aligned")).address;
+  std::string bias = given(builder, "bias");
+  if (bias != kNull && !builder.variant("aligned_bias")) {
+    const DType dtype = dtype_of(builder.statics(), "dtype");
+    bias = padded_copy(builder, "copy_of_bias", {bias, {"0", "bias.stride0"}}, dtype, dtype, {"1", "C"}, {"1", "C"})
+               .address;
+  }
   builder.launch("look_up_rows", table_statics(builder),
                  {{"y", "y"},
                   {"bucket", "bucket"},
                   {"bucket_stride", "bucket.stride0"},
-                  {"table", "table"},
-                  {"row_stride", "table.stride0"},
-                  {"column_stride", "table.stride1"},
-                  {"bias", given(builder, "bias")},
-                  {"bias_stride", view_of(builder, "bias").strides[0]},
+                  {"table", table},
+                  {"bias", bias},
                   {"rows", "M"}});
 }
 
 void backward(PlanBuilder& builder) {
   const std::string grad_y = readable(builder, "grad_y", builder.variant("aligned")).address;
-  Parts parts{kNull, "min(ceil_div(M, 256), max(1, 4 * sm_count / ceil_div(C, 32)))", "(buckets + 1) * C"};
+  Parts parts{kNull, "min(ceil_div(M, 512), max(1, sm_count / ceil_div(C, 32)))", "(buckets + 1) * C"};
   parts.reserve(builder, "table");
   builder.launch("sum_buckets", table_statics(builder),
                  {{"parts", parts.address},
@@ -58,7 +63,9 @@ void backward(PlanBuilder& builder) {
 
 }  // namespace
 
-Planner relative_position_planner() { return {{"look_up_rows"}, {}, nullptr, requirements, forward}; }
+Planner relative_position_planner() {
+  return {{"look_up_rows", "copy_strided"}, {"aligned", "aligned_bias"}, variant_tests, requirements, forward};
+}
 
 Planner relative_position_backward_planner() {
   return {{"sum_buckets", "sum_rows", "copy_strided"}, {"aligned"}, variant_tests, requirements, backward};

@@ -3,25 +3,22 @@
 #include "base/fail.hpp"
 
 namespace warpkiln::detail {
-namespace {
 
-PlanBuilder::Bindings bindings_of(const GroupedRows& rows, const Strided& y, const Strided& x, const Strided& scales) {
-  const bool swapped = rows.inner_is_slower;
-  PlanBuilder::Bindings bindings{{"rows", rows.grid.rows()},
-                                 {swapped ? "inner" : "outer", rows.grid.outer},
-                                 {swapped ? "outer" : "inner", rows.grid.inner},
-                                 {"y", y.address},
-                                 {"x", x.address},
-                                 {"scales", scales.address}};
+PlanBuilder::Bindings GroupedRows::bindings(const Strided& y, const Strided& x, const Strided& scales) const {
+  const bool swapped = inner_is_slower;
+  PlanBuilder::Bindings all{{"rows", grid.rows()},
+                            {swapped ? "inner" : "outer", grid.outer},
+                            {swapped ? "outer" : "inner", grid.inner},
+                            {"y", y.address},
+                            {"x", x.address},
+                            {"scales", scales.address}};
   Strings axes{"batch", swapped ? "inner" : "outer", swapped ? "outer" : "inner"};
-  bind_strides(bindings, "scale", axes, scales.strides);
+  bind_strides(all, "scale", axes, scales.strides);
   axes.emplace_back("group");
-  bind_strides(bindings, "y", axes, y.strides);
-  bind_strides(bindings, "x", axes, x.strides);
-  return bindings;
+  bind_strides(all, "y", axes, y.strides);
+  bind_strides(all, "x", axes, x.strides);
+  return all;
 }
-
-}  // namespace
 
 Strided GroupedRows::plain(const std::string& address, std::int64_t pitch) const {
   Strided view{address, RowView::plain(grid, {address, std::to_string(groups * pitch)}).strides};
@@ -33,7 +30,7 @@ void GroupedRows::copy(PlanBuilder& builder, const Strided& y, const Strided& x,
   builder.launch(
       "copy_groups",
       {{"T", builder.statics().at("dtype")}, {"GROUPS", groups}, {"WIDTH", width}, {"SCALED", scales.address != kNull}},
-      bindings_of(*this, y, x, scales));
+      bindings(y, x, scales));
 }
 
 GroupedProjection::GroupedProjection(WeightPacker& packer, const std::vector<Weight>& layers, Norm norm)
@@ -72,7 +69,7 @@ void GroupedProjection::run(PlanBuilder& builder, const GroupedRows& rows, const
                   {"PITCH", pitch},
                   {"BIASED", packed_.biased},
                   {"SCALED", scales.address != kNull}});
-  PlanBuilder::Bindings bindings = bindings_of(rows, y, GroupedRows{rows.grid}.plain(x, depth_), scales);
+  PlanBuilder::Bindings bindings = rows.bindings(y, GroupedRows{rows.grid}.plain(x, depth_), scales);
   bindings.insert({{"weights", packed_.weights},
                    {"biases", packed_.biases},
                    {"norm_weight", norm_.weight},

@@ -18,6 +18,8 @@ struct GroupedRows {
 
   /// In the grid's own order, with the groups `pitch` apart.
   Strided plain(const std::string& address, std::int64_t pitch) const;
+  /// Of the grid and the strides, for a kernel that takes the rows in the order of `y`.
+  PlanBuilder::Bindings bindings(const Strided& y, const Strided& x, const Strided& scales = {}) const;
   /// y = scales * x
   void copy(PlanBuilder& builder, const Strided& y, const Strided& x, const Strided& scales = {}) const;
 };

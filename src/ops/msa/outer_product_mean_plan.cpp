@@ -5,6 +5,7 @@
 #include "ops/msa/grouped_rows.hpp"
 #include "ops/msa/mean_convention.hpp"
 #include "ops/msa/planners.hpp"
+#include "ops/msa/projection_backward.hpp"
 #include "ops/msa/scatter_matmul.hpp"
 #include "ops/msa/slabs.hpp"
 
@@ -58,9 +59,16 @@ class OuterProductMean {
     const Operand grad_y{readable(builder_, "grad_y", builder_.variant("aligned")).address, "Cz"};
     const PackedWeights w_o =
         packer_.stack({Weight::of(builder_, "w_o")}, pair_width_, hidden_ * hidden_, {.raw = true});
-    const Linear to_input = Linear::transposed(packer_, {layer("a"), layer("b")}, 2 * hidden_);
+    const GroupedRows sides{grid_, 2, hidden_};
+    std::optional<FusedProjectionBackward> fused;
+    std::optional<Linear> to_input;
+    if (FusedProjectionBackward::fits(builder_, 2 * hidden_, false)) {
+      fused = FusedProjectionBackward(packer_, sides, norm_.norm, {{.layers = {"w_a", "w_b"}}});
+    } else {
+      to_input = Linear::transposed(packer_, {layer("a"), layer("b")}, 2 * hidden_);
+    }
     packer_.launch();
-    const Operand normed{scratch(builder_, "normed", grid_.rows() + " * C"), "C"};
+    const Operand normed{fused ? kNull : scratch(builder_, "normed", grid_.rows() + " * C"), "C"};
     const Strided mask = given(builder_, "mask") != kNull ? mask_in(f32, "mask_scales") : Strided();
     count_sequences();
     project(mask, normed.address);
@@ -83,11 +91,15 @@ class OuterProductMean {
     side_gradient(grads, 0, mask);
     side_gradient(grads, 1, mask);
 
+    if (fused) {
+      layer_gradients(builder_, {{"", "b_a", hidden_}, {"", "b_b", hidden_}}, grads, normed, grid_.rows(), norm_.width);
+      return fused->run(builder_, 0, wanted(builder_, "m"), m_, sides.plain(grads.address, hidden_), kNull, false);
+    }
     const RowView m = RowView::plain(grid_, {m_, "C"});
     norm_.forward(builder_, RowView::plain(grid_, normed), m);
     layer_gradients(builder_, {{"w_a", "b_a", hidden_}, {"w_b", "b_b", hidden_}}, grads, normed, grid_.rows(),
                     norm_.width);
-    to_input.run(builder_, normed.address, grads.address, grid_.rows());
+    to_input->run(builder_, normed.address, grads.address, grid_.rows());
     norm_.backward(builder_, RowView::plain(grid_, {wanted(builder_, "m"), "C"}), m, RowView::plain(grid_, normed));
   }
 
@@ -215,13 +227,14 @@ Planner outer_product_mean_planner() {
 }
 
 Planner outer_product_mean_backward_planner() {
-  return {templates_with({"matmul_hopper", "matmul_portable", "norm_rows_backward", "sum_rows"}),
-          {"aligned"},
-          [](const Params& statics, const Planner::Tensors& tensors) {
-            return Strings{all_contiguous(statics, tensors, {"m", "grad_y", "means"})};
-          },
-          requirements,
-          [](PlanBuilder& builder) { OuterProductMean(builder, Phase::run).backward(); }};
+  return {
+      templates_with({"project_groups_backward", "matmul_hopper", "matmul_portable", "norm_rows_backward", "sum_rows"}),
+      {"aligned"},
+      [](const Params& statics, const Planner::Tensors& tensors) {
+        return Strings{all_contiguous(statics, tensors, {"m", "grad_y", "means"})};
+      },
+      requirements,
+      [](PlanBuilder& builder) { OuterProductMean(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail

@@ -7,6 +7,7 @@
 #include "ops/common/pair_projection.hpp"
 #include "ops/msa/bias_average.hpp"
 #include "ops/msa/planners.hpp"
+#include "ops/msa/projection_backward.hpp"
 #include "ops/msa/slabs.hpp"
 
 namespace warpkiln::detail {
@@ -36,7 +37,7 @@ class PairWeightedAveraging {
   }
 
   void forward() {
-    pack_gate(false);
+    pack_gate();
     packer_.launch();
     const BiasAverage weights = softmax();
     const std::vector<Slab> slabs = slabs_of(builder_, "S");
@@ -45,9 +46,9 @@ class PairWeightedAveraging {
       const std::string m = advanced(m_, slab.first + " * L * C");
       const std::string y = advanced("y", slab.first + " * L * C");
       const std::string rows = fmt::format("B * {} * L", slab.count);
-      average(weights, m, slab.count);
+      average(weights, m, slab.count, fuses_gate());
       if (fuses_gate()) {
-        launch_gate(y, m, kNull, slab.count);
+        launch_gate(y, m, slab.count);
         continue;
       }
       to_gate_->run(builder_, "values", m, rows, kNull, m_norm_, spares_.normed);
@@ -58,47 +59,78 @@ class PairWeightedAveraging {
 
   void backward() {
     const std::string grad_y = readable(builder_, "grad_y", builder_.variant("aligned")).address;
-    pack_gate(true);
-    const Linear to_input = Linear::transposed(packer_, {layer("w_v"), layer("w_g")}, 2 * inner_);
     const PairProjectionBackward from_logits(packer_, "w_z", "", z_norm_);
+    if (FusedProjectionBackward::fits(builder_, inner_, true)) return fused_backward(from_logits, grad_y);
+    unfused_backward(from_logits, grad_y);
+  }
+
+ private:
+  /// Each gradient takes the place of what it is of.
+  void fused_backward(const PairProjectionBackward& from_logits, const std::string& grad_y) {
+    const GroupedRows heads = BiasAverage::rows(builder_, "S");
+    FusedProjectionBackward layers(packer_, heads, m_norm_,
+                                   {{.layers = {"w_g"}, .gate_out = "w_o"}, {.layers = {"w_v"}}});
+    packer_.launch();
+    const BiasAverage weights = softmax();
+    reserve(heads.grid.rows(), kNull);
+    average(weights, m_, "S", true);
+    const std::string grad_m = wanted(builder_, "m");
+    layers.run(builder_, 0, grad_m, m_, BiasAverage::by_head("averages", "S"), grad_y, residual_);
+    pair_gradients(from_logits, weights);
+    const Strided grad_values = BiasAverage::by_head("values", "S");
+    weights.value_gradient(grad_values, {"averages"}, "S");
+    layers.run(builder_, 1, grad_m, m_, grad_values, grad_m, grad_m != kNull);
+  }
+
+  void unfused_backward(const PairProjectionBackward& from_logits, const std::string& grad_y) {
+    const Linear to_gate(packer_, {layer("w_g")});
+    const Linear from_output(packer_, {layer("w_o").transposed()});
+    const Linear to_input = Linear::transposed(packer_, {layer("w_v"), layer("w_g")}, 2 * inner_);
     packer_.launch();
 
     const GroupedRows heads = BiasAverage::rows(builder_, "S");
     const RowGrid& grid = heads.grid;
-    const Operand normed{scratch(builder_, "normed", grid.rows() + " * C"), "C"};
-    // The gated averages and then the values' gradient, beside the gate's.
-    const Operand grads{scratch(builder_, "grads", grid.rows() + " * 2 * H * D"), "2 * H * D"};
+    const std::string rows = grid.rows();
+    const Operand normed{scratch(builder_, "normed", rows + " * C"), "C"};
+    // The values' gradient, beside the gate's.
+    const Operand grads{scratch(builder_, "grads", rows + " * 2 * H * D"), "2 * H * D"};
     const BiasAverage weights = softmax();
-    reserve(grid.rows(), normed.address);
-    average(weights, m_, "S");
+    reserve(rows, normed.address);
+    average(weights, m_, "S", false);
     const RowNorm norm{m_norm_, grid, width_};
     const RowView m = RowView::plain(grid, {m_, "C"});
     norm.forward(builder_, RowView::plain(grid, normed), m);
-    gate_backward(heads, grads, normed, grad_y);
 
-    if (wants_logit_gradient()) {
-      builder_.buffer("grad_logits", "B * H * L * L * 4", Phase::run);
-      weights.logit_gradient("grad_logits", f32, {"averages"}, {"values"}, "S");
-      from_logits.run(builder_, pair_grid(), z_, {as_logits(logits_in("grad_logits")), f32, "1", "0"},
-                      wanted(builder_, "z"));
-    }
+    to_gate.run(builder_, scratch(builder_, "gate", rows + " * H * D"), normed.address, rows);
+    from_output.run(builder_, scratch(builder_, "grad_gated", rows + " * H * D"), grad_y, rows);
+    row_gate(rows, "gate")
+        .backward(builder_, {advanced(grads.address, "H * D"), grads.row_stride}, "grad_gated", "grad_gated",
+                  "averages");
+    layer_gradients(builder_, {{"w_o", "", width_}}, {grad_y, "C"}, {"averages", "H * D"}, rows, inner_);
+    heads.copy(builder_, BiasAverage::by_head("averages", "S"), heads.plain("grad_gated", heads.width));
+
+    pair_gradients(from_logits, weights);
     Strided grad_values{grads.address, RowView::plain(grid, grads).strides};
     grad_values.strides.back() = "D";
     weights.value_gradient(grad_values, {"averages"}, "S");
-    layer_gradients(builder_, {{"w_v", "", inner_}, {"w_g", "", inner_}}, grads, normed, grid.rows(), width_);
-    to_input.run(builder_, normed.address, grads.address, grid.rows());
+    layer_gradients(builder_, {{"w_v", "", inner_}, {"w_g", "", inner_}}, grads, normed, rows, width_);
+    to_input.run(builder_, normed.address, grads.address, rows);
     norm.backward(builder_, RowView::plain(grid, {wanted(builder_, "m"), "C"}), m, RowView::plain(grid, normed),
                   residual_ ? grad_y : kNull);
   }
 
- private:
+  /// From the values, and the averages' gradient by head in their place.
+  void pair_gradients(const PairProjectionBackward& from_logits, const BiasAverage& weights) {
+    if (wanted(builder_, "z") == kNull && wanted(builder_, "w_z") == kNull && !z_norm_.wants_gradients()) return;
+    builder_.buffer("grad_logits", "B * H * L * L * 4", Phase::run);
+    weights.logit_gradient("grad_logits", f32, {"averages"}, {"values"}, "S");
+    from_logits.run(builder_, pair_grid(), z_, {as_logits(logits_in("grad_logits")), f32, "1", "0"},
+                    wanted(builder_, "z"));
+  }
+
   static RowGrid pair_grid() { return {"B", "L", "L"}; }
   static Strided logits_in(const std::string& address) { return contiguous(address, {"B", "H", "L", "L"}); }
   Weight layer(const std::string& name) const { return Weight::of(builder_, name); }
-
-  bool wants_logit_gradient() const {
-    return wanted(builder_, "z") != kNull || wanted(builder_, "w_z") != kNull || z_norm_.wants_gradients();
-  }
 
   /// It does not depend on the GPU, since the layout of prepared weights follows from it.
   bool fuses_gate() const {
@@ -108,17 +140,16 @@ class PairWeightedAveraging {
            round_up(inner_, 64) * std::max<std::int64_t>(tile_width(width_), 64) <= kMostWeights;
   }
 
-  void pack_gate(bool backward) {
+  void pack_gate() {
     if (!fuses_gate()) {
       to_gate_.emplace(packer_, std::vector{layer("w_g")});
-      output_layer_.emplace(packer_, std::vector{backward ? layer("w_o").transposed() : layer("w_o")});
+      output_layer_.emplace(packer_, std::vector{layer("w_o")});
       return;
     }
     const std::int64_t inner = round_up(inner_, 64);
     const std::int64_t width = tile_width(width_);
     gate_weights_ = packer_.stack({layer("w_g")}, inner, width, Packing::for_bands()).weights;
-    out_weights_ = backward ? packer_.stack({layer("w_o").transposed()}, inner, width, Packing::for_bands()).weights
-                            : packer_.stack({layer("w_o")}, width, inner, Packing::for_bands()).weights;
+    out_weights_ = packer_.stack({layer("w_o")}, width, inner, Packing::for_bands()).weights;
   }
 
   void reserve(const std::string& rows, const std::string& normed) {
@@ -133,11 +164,11 @@ class PairWeightedAveraging {
     return {builder_, logits, dtype_of(builder_.statics(), "dtype"), view_of(builder_, "mask")};
   }
 
-  /// Leaves the averages by head for the fused gate, and else in the order of `m`.
-  void average(const BiasAverage& weights, const std::string& m, const std::string& sequences) {
+  /// Leaves the averages by head, or else in the order of `m`.
+  void average(const BiasAverage& weights, const std::string& m, const std::string& sequences, bool by_head) {
     const GroupedRows heads = BiasAverage::rows(builder_, sequences);
     to_values_.run(builder_, heads, BiasAverage::by_head("values", sequences), m, spares_);
-    weights.average(fuses_gate() ? BiasAverage::by_head("averages", sequences) : heads.plain("averages", heads.width),
+    weights.average(by_head ? BiasAverage::by_head("averages", sequences) : heads.plain("averages", heads.width),
                     {"values"}, sequences);
   }
 
@@ -145,20 +176,15 @@ class PairWeightedAveraging {
     return {RowGrid::flat(rows), inner_, {gate, "H * D"}, {"averages", "H * D"}};
   }
 
-  void launch_gate(const std::string& y, const std::string& m, const std::string& grads, const std::string& sequences) {
+  void launch_gate(const std::string& y, const std::string& m, const std::string& sequences) {
     const Params& op = builder_.statics();
     Params statics = band_statics(builder_);
     statics.merge(fused_norm_statics(builder_, m_norm_.affine()));
-    statics.insert({{"C", width_},
-                    {"H", op.at("H")},
-                    {"D", op.at("D")},
-                    {"RESIDUAL", residual_ && grads == kNull},
-                    {"BACKWARD", grads != kNull}});
+    statics.insert({{"C", width_}, {"H", op.at("H")}, {"D", op.at("D")}, {"RESIDUAL", residual_}});
     builder_.launch("gate_heads", statics,
                     {{"y", y},
                      {"m", m},
                      {"o", "averages"},
-                     {"grads", grads},
                      {"gate_weights", gate_weights_},
                      {"out_weights", out_weights_},
                      {"norm_weight", m_norm_.weight},
@@ -167,25 +193,6 @@ class PairWeightedAveraging {
                      {"rows", fmt::format("B * {} * L", sequences)},
                      {"tokens", "L"},
                      {"sequences", sequences}});
-  }
-
-  /// Writes the gradients of `w_o` and of the gate, and leaves that of the averages in their place, by head.
-  void gate_backward(const GroupedRows& heads, const Operand& grads, const Operand& normed, const std::string& grad_y) {
-    const std::string rows = heads.grid.rows();
-    const auto output_weight_gradient = [&](const Operand& gated) {
-      layer_gradients(builder_, {{"w_o", "", width_}}, {grad_y, "C"}, gated, rows, inner_);
-    };
-    if (fuses_gate()) {
-      launch_gate(grad_y, m_, grads.address, "S");
-      return output_weight_gradient(grads);
-    }
-    to_gate_->run(builder_, scratch(builder_, "gate", rows + " * H * D"), normed.address, rows);
-    output_layer_->run(builder_, scratch(builder_, "grad_gated", rows + " * H * D"), grad_y, rows);
-    row_gate(rows, "gate")
-        .backward(builder_, {advanced(grads.address, "H * D"), grads.row_stride}, "grad_gated", "grad_gated",
-                  "averages");
-    output_weight_gradient({"averages", "H * D"});
-    heads.copy(builder_, BiasAverage::by_head("averages", "S"), heads.plain("grad_gated", heads.width));
   }
 
   PlanBuilder& builder_;
@@ -212,16 +219,16 @@ Strings alignment_tests(const Params& statics, const Planner::Tensors& tensors) 
 }
 
 Strings templates_with(Strings own) {
-  own.insert(own.end(), {"scatter_matmul_hopper", "scatter_matmul_portable", "project_groups", "gate_heads",
-                         "softmax_rows", "pair_logits", "spread_logits", "copy_groups", "gate_rows", "norm_rows",
-                         "project_rows", "linear_hopper", "linear_portable", "pack_weights", "copy_strided"});
+  own.insert(own.end(), {"scatter_matmul_hopper", "scatter_matmul_portable", "project_groups", "softmax_rows",
+                         "pair_logits", "spread_logits", "copy_groups", "gate_rows", "norm_rows", "project_rows",
+                         "linear_hopper", "linear_portable", "pack_weights", "copy_strided"});
   return own;
 }
 
 }  // namespace
 
 Planner pair_weighted_averaging_planner() {
-  return {templates_with({}),
+  return {templates_with({"gate_heads"}),
           {"aligned", "pairs_aligned", "whole"},
           [](const Params& statics, const Planner::Tensors& tensors) {
             Strings tests = alignment_tests(statics, tensors);
@@ -233,8 +240,8 @@ Planner pair_weighted_averaging_planner() {
 }
 
 Planner pair_weighted_averaging_backward_planner() {
-  return {templates_with({"matmul_hopper", "matmul_portable", "pair_logits_backward", "gather_logits", "unfold_norm",
-                          "norm_rows_backward", "sum_rows"}),
+  return {templates_with({"project_groups_backward", "matmul_hopper", "matmul_portable", "pair_logits_backward",
+                          "gather_logits", "unfold_norm", "norm_rows_backward", "sum_rows"}),
           {"aligned", "pairs_aligned"},
           alignment_tests,
           requirements,

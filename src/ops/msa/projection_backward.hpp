@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/common/products.hpp"
+#include "ops/msa/grouped_rows.hpp"
+
+namespace warpkiln::detail {
+
+/// The backward of layers that read LN(x), in one pass for each set of them. The op has `C`.
+class FusedProjectionBackward {
+ public:
+  struct Pass {
+    Strings layers;          // Names of weights of one shape, whose outputs are the groups, side by side.
+    std::string gate_out{};  // If the layers make a gate, the name of the weights that follow it.
+  };
+
+  /// Whether this can serve passes of that many output channels, on this GPU.
+  static bool fits(const PlanBuilder& builder, std::int64_t channels, bool gated);
+
+  FusedProjectionBackward(WeightPacker& packer, const GroupedRows& rows, Norm norm, std::vector<Pass> passes);
+
+  /// `groups` holds the gradient of the layers' outputs; or for a gate what is gated, and `beside` is then the output's
+  /// gradient. With `residual`, `beside` is added to `grad_x`. All but `groups` are contiguous. Passes run in order,
+  /// and the last writes the norm's gradients.
+  void run(PlanBuilder& builder, std::size_t pass, const std::string& grad_x, const std::string& x,
+           const Strided& groups, const std::string& beside, bool residual);
+
+ private:
+  GroupedRows rows_;
+  Norm norm_;
+  std::vector<Pass> passes_;
+  std::vector<std::pair<std::string, std::string>> packed_;  // Each pass's layers, and its `gate_out`.
+  Parts norm_parts_;
+};
+
+}  // namespace warpkiln::detail
