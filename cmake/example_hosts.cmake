@@ -15,7 +15,15 @@ add_executable(equivariant_host_cpu ${equivariant}/no_gpu.cpp)
 target_link_libraries(equivariant_host PRIVATE equivariant_host_objects)
 target_link_libraries(equivariant_host_cpu PRIVATE equivariant_host_objects)
 
-foreach(host cpp_host c_host equivariant_host)
+# What reads its files needs no driver, and is tested apart.
+set(pairformer examples/pairformer_host)
+add_library(pairformer_files OBJECT ${pairformer}/block.cpp ${pairformer}/checkpoint.cpp ${pairformer}/safetensors.cpp)
+target_include_directories(pairformer_files PRIVATE include)
+target_link_libraries(pairformer_files PUBLIC nlohmann_json::nlohmann_json)
+add_executable(pairformer_host ${pairformer}/inputs.cpp ${pairformer}/main.cpp ${pairformer}/trunk.cpp)
+target_link_libraries(pairformer_host PRIVATE pairformer_files Threads::Threads)
+
+foreach(host cpp_host c_host equivariant_host pairformer_host)
   target_link_libraries(${host} PRIVATE warpkiln::warpkiln warpkiln_cuda_headers)
   if(WARPKILN_CUDA_DRIVER)
     target_link_libraries(${host} PRIVATE ${WARPKILN_CUDA_DRIVER})

@@ -5,7 +5,7 @@
 #include <optional>
 #include <warpkiln/warpkiln.hpp>
 
-#include "device_array.hpp"
+#include "../common/device_array.hpp"
 #include "reference.hpp"
 
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "device_array.hpp"
+#include "../common/half_floats.hpp"
 
 constexpr std::int64_t kInputChannels = 128;
 constexpr std::int64_t kOutputChannels = 256;

@@ -1,4 +1,4 @@
-#include "../cpp_host/device_array.hpp"
+#include "../common/device_array.hpp"
 #include "machine.hpp"
 
 namespace {

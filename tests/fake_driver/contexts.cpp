@@ -93,7 +93,12 @@ void begin_capture(CUstream stream) {
 
 bool end_capture(CUstream stream) {
   const bool valid = stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  stream->capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  const Lock lock(state().mutex);
+  for (CUstream each : state().streams) {
+    if (each != stream && each->origin != stream) continue;
+    each->capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    each->origin = nullptr;
+  }
   return valid;
 }
 

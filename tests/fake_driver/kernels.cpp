@@ -89,7 +89,7 @@ CUresult enqueue(CUfunction function, Launch launch, void** parameters) {
     std::fprintf(stderr, "launch %s grid %u block %u\n", kernel.name.c_str(), launch.grid[0], launch.block[0]);
   }
   if (launch.captured) {
-    launch.stream->captured.push_back(launch);
+    (launch.stream->origin != nullptr ? launch.stream->origin : launch.stream)->captured.push_back(launch);
   } else {
     execute(launch);
   }

@@ -5,6 +5,7 @@
 
 struct CUevent_st {
   double milliseconds = 0;
+  CUstream captured_in = nullptr;
 };
 
 using namespace fake_driver;
@@ -69,9 +70,18 @@ FAKE_EXPORT cuEventDestroy_v2(CUevent event) {
   return CUDA_SUCCESS;
 }
 
-FAKE_EXPORT cuEventRecord(CUevent event, CUstream) {
+FAKE_EXPORT cuEventRecord(CUevent event, CUstream stream) {
   const Lock lock(state().mutex);
-  event->milliseconds = state().clock_milliseconds;
+  *event = {state().clock_milliseconds, is_capturing(stream) ? stream : nullptr};
+  return CUDA_SUCCESS;
+}
+
+FAKE_EXPORT cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  const Lock lock(state().mutex);
+  if (is_capturing(stream) || !is_capturing(event->captured_in)) return CUDA_SUCCESS;
+  if (is_default(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  stream->origin = event->captured_in->origin != nullptr ? event->captured_in->origin : event->captured_in;
   return CUDA_SUCCESS;
 }
 

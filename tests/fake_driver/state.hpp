@@ -16,6 +16,7 @@ struct CUstream_st {
   CUcontext context = nullptr;
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   std::vector<fake_driver::Launch> captured{};
+  CUstream origin = nullptr;  // Whose capture it has joined, by waiting for an event.
 };
 
 namespace fake_driver {

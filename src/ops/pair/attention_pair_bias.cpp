@@ -14,9 +14,13 @@ namespace {
 using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& statics) {
+  TensorSpec z = activation("z", "The pairs, or their projection", {"B", "U", "V", "Cz"});
+  if (flag_of(statics, "projected")) {
+    z.shape = {"B", "H", "U", "V"};
+    z.dtype = "z_dtype";
+  }
   return {activation("s", "The tokens of each sample", {"S", "U", "C"}),
-          activation("z", "The pairs, or their projection",
-                     flag_of(statics, "projected") ? Strings{"B", "H", "U", "V"} : Strings{"B", "U", "V", "Cz"}),
+          z,
           weights("w_g", "Makes the gate", {"H*D", "C"}),
           weights("w_o", "Makes the output", {"C", "H*D"}),
           token_mask("True or 1 keeps a key", {"mask_rows", "V"}),
@@ -51,6 +55,9 @@ void check(const Params& statics) {
                  "with projected=true z is the projection already");
   } else {
     require_given(statics, {"w_z"}, "set projected=true if z is the projection already");
+    if (dtype_of(statics, "z_dtype") != dtype_of(statics, "dtype")) {
+      reject("z_dtype differs from dtype, which only a projected z may; project it with pair_bias first");
+    }
   }
   if (flag_of(statics, "has_q") || flag_of(statics, "has_k") || flag_of(statics, "has_v")) {
     require_given(statics, {"q", "k", "v"}, "give w_q, w_k and w_v in place of q, k and v");
@@ -126,8 +133,9 @@ Array maths(Tape& tape, const Params& params, const std::string& result, const G
     attention.k = heads("k", of_keys);
     attention.v = heads("v", of_keys);
   }
-  return project(tape, "o",
-                 sigmoid_gate(tape, project(tape, "g", of_queries), merge_heads(tape, attend(tape, attention).o)));
+  const Array y = project(
+      tape, "o", sigmoid_gate(tape, project(tape, "g", of_queries), merge_heads(tape, attend(tape, attention).o)));
+  return flag_of(params, "residual") ? add(tape, tape.read("s", {samples, {1, grid[1]}, 2}), y) : y;
 }
 
 OpDescription::Cases cases() {
@@ -175,7 +183,9 @@ OpDescription::Cases cases() {
                        {"U=29 C=8 Cz=8 H=2 D=8", "U=67 C=24 Cz=24 H=3 D=16", "U=16 C=72 Cz=72 H=2 D=64", "U=37",
                         "U=19 C=136 Cz=136 H=4 D=32", "U=48 C=768 D=48", "U=9 C=1024 Cz=384 H=8 D=128",
                         "U=129 C=128 Cz=16 H=4 D=32"}));
-  append(small, listed_cases({"U=0", "B=0 U=5 dtype=f32"}));
+  append(small,
+         listed_cases({"U=0", "B=0 U=5 dtype=f32", "U=37 B=2 S=4 residual=true", "U=21 V=30 has_q=true residual=true",
+                       "U=48 projected=true z_dtype=f32", "U=67 projected=true dtype=f32 z_dtype=bf16 residual=true"}));
   return {small, large_cases("U=385 S=2", "U=4096", "U=4100")};
 }
 
@@ -202,6 +212,12 @@ OpDescription describe_attention_pair_bias() {
                                       flag("norm_q", "Norm q over all heads"),
                                       flag("norm_k", "Norm k over all heads"),
                                       flag("projected", "z is [B, H, U, V], a projection saved earlier"),
+                                      {.name = "z_dtype",
+                                       .kind = ParamSpec::Kind::dtype,
+                                       .doc = "Of a projected z",
+                                       .same_as = "dtype",
+                                       .choices = {"f16", "bf16", "f32"}},
+                                      residual_param(),
                                       scale_param(),
                                       eps_param(),
                                       inf_param(),

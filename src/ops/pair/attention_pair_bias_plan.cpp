@@ -21,14 +21,23 @@ std::vector<Requirement> requirements(const Params& statics, const Planner::Tens
   return usual_requirements(statics, tensors, "max(S * U, B * U * V)");
 }
 
+/// z where the kernels can read it, in the dtype of s.
+Strided pairs_of(PlanBuilder& builder) {
+  const DType from = dtype_of(builder.statics(), "z_dtype");
+  const DType to = dtype_of(builder.statics(), "dtype");
+  if (from == to) return readable(builder, "z", builder.variant("pairs_aligned"));
+  return padded_copy(builder, "copy_of_z", view_of(builder, "z"), from, to, {"B", "H", "U", "V"},
+                     {"U", "round_up(V, 8)"});
+}
+
 class AttentionPairBias {
  public:
   AttentionPairBias(PlanBuilder& builder, Phase phase)
       : builder_(builder),
         packer_(builder, phase),
-        z_(readable(builder, "z", builder.variant("pairs_aligned"))),
+        z_(pairs_of(builder)),
         module_{readable(builder, "s", builder.variant("aligned")).address, "(S * U)",
-                norm(given(builder, "w_q") != kNull, "s_norm_")} {
+                norm(given(builder, "w_q") != kNull, "s_norm_"), flag_of(builder.statics(), "residual")} {
     module_.q_norm = norm(flag_of(builder.statics(), "norm_q"), "q_norm_");
     module_.k_norm = norm(flag_of(builder.statics(), "norm_k"), "k_norm_");
     module_.heads_of = [](const Operand& rows) {
@@ -60,7 +69,8 @@ class AttentionPairBias {
       LogitGradients gradients = LogitGradients::of(grid_, parts);
       gradients.extra = as_logits(view_of(builder_, "grad_projection"));
       if (projection) return projection->run(builder_, grid_, {z_.address, z_.strides}, gradients, grad_z);
-      gradients.gather(builder_, grid_, heads_last(view_of(builder_, grad_z)));
+      gradients.gather(builder_, grid_, heads_last(view_of(builder_, grad_z)), 1,
+                       dtype_of(builder_.statics(), "z_dtype"));
     };
     const bool wants_bias = grad_z != kNull || wanted(builder_, "w_z") != kNull || wanted(builder_, "b_z") != kNull ||
                             pair_norm.wants_gradients();

@@ -151,7 +151,7 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
 
   layer_gradients(builder, layers, grads[0], {n, "C"}, rows, width);
   if (grad_x == kNull && !norm.wants_gradients()) return;
-  to_input.run(builder, normed ? n : grad_x, grads.address, rows);
+  to_input.run(builder, normed ? n : grad_x, grads.address, rows, residual && !normed ? grad_y : kNull);
   if (normed) input_norm.backward(builder, plain(grad_x), plain(x), plain(n), residual ? grad_y : kNull);
 }
 

@@ -120,8 +120,10 @@ def attention_pair_bias(
     s, z, w_g, w_o, *, mask=None, q=None, k=None, v=None, w_q=None, w_k=None, w_v=None, b_q=None, b_k=None, b_v=None,
     b_g=None, b_o=None, s_norm_weight=None, s_norm_bias=None, q_norm_weight=None, q_norm_bias=None, k_norm_weight=None,
     k_norm_bias=None, w_z=None, b_z=None, z_norm_weight=None, z_norm_bias=None, norm="layer", norm_q=False,
-    norm_k=False, projected=False, scale=None, eps=1e-5, inf=1e6, precision="default", backend="auto", projection=False,
+    norm_k=False, projected=False, residual=False, scale=None, eps=1e-5, inf=1e6, precision="default", backend="auto",
+    projection=False,
 ):  # fmt: skip
+    skipped = s if residual else 0
     bias, unmasked = pair_bias(
         z, weight=w_z, bias=b_z, norm_weight=z_norm_weight, norm_bias=z_norm_bias, mask=mask,
         samples=len(s) // len(z), norm=norm, projected=projected, eps=eps, inf=inf, projection=True,
@@ -132,5 +134,5 @@ def attention_pair_bias(
         k = _normed(linear(s, w_k, b_k), k_norm_weight, k_norm_bias, eps, norm if norm_k else "none")
         q, k, v = (_heads(each, bias.shape[1]) for each in (q, k, linear(s, w_v, b_v)))
     o = (q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale) + bias).softmax(-1) @ v
-    y = linear(linear(s, w_g, b_g).sigmoid() * o.transpose(1, 2).flatten(2), w_o, b_o)
+    y = skipped + linear(linear(s, w_g, b_g).sigmoid() * o.transpose(1, 2).flatten(2), w_o, b_o)
     return _results(y, (projection, unmasked))
