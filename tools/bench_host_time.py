@@ -3,6 +3,8 @@
 The tensors are tiny, and each burst is too short to fill the launch queue, so the GPU never holds the host up.
 """
 
+import argparse
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -70,11 +72,17 @@ def cases() -> dict[str, Callable[[], object]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print only the medians, as JSON")
+    arguments = parser.parse_args()
     calls = cases()
     for call in calls.values():
         burst_microseconds(call)
     # Interleaved, so that a drift in the clock or the load touches every case alike.
     rounds = [{name: burst_microseconds(call) for name, call in calls.items()} for _ in range(BURSTS)]
+    if arguments.json:
+        print(json.dumps({name: statistics.median(each[name] for each in rounds) for name in calls}))
+        return
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: median and least microseconds a call")
     for name in calls:
         times = [each[name] for each in rounds]

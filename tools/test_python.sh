@@ -87,6 +87,9 @@ heading "With PyTorch, on the CPU and the fake driver"
 run_tests "$tests"/host/test_torch_*.py "$@"
 heading "On a GPU"
 run_tests "$tests/gpu" "$@"
+heading "The benchmark's page"
+env/bin/python -m pip install --quiet --disable-pip-version-check --no-compile matplotlib
+run_tests "$tests/host/test_bench_peers.py" -k page "$@"
 
 if [[ -n ${WARPKILN_TEST_FULL:-} ]]; then
   heading "From a git URL"

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from peers import equivariant_rows as rows
+from peers import names
 from peers.equivariant_problems import CHANNELS, DEGREES, FULL_IRREPS, Tensors, channelwise, formula_of, harmonics
 from peers.equivariant_rows import Row
 
@@ -68,14 +69,11 @@ def open_equivariance(row: Row, indices: Tensors, is_ordered: bool) -> Call:
 
 @functools.cache
 def _compiled(problem: str, dtype: str, device: str) -> Any:
-    from torch._functorch import config
-
-    config.donated_buffer = False  # The backward runs many times.
     return torch.compile(formula_of(problem, dtype, device), dynamic=False)
 
 
 def call_for(row: Row, contender: str, indices: Tensors, device: str) -> Call:
-    if contender == rows.COMPILE:
+    if contender == names.COMPILE:
         return Call(functools.partial(_compiled(row.problem, row.dtype, device), **indices))
-    make = ours if contender in (rows.OURS, rows.ORDERED) else open_equivariance
-    return make(row, indices, contender in (rows.ORDERED, rows.OEQ_ORDERED))
+    make = ours if contender in (names.OURS, names.ORDERED) else open_equivariance
+    return make(row, indices, contender in (names.ORDERED, names.OEQ_ORDERED))

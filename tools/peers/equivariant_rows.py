@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
-OURS, ORDERED, FLOOR, COMPILE = "Warpkiln", "Warpkiln deterministic", "Floor (bytes)", "torch.compile"
-OEQ, OEQ_ORDERED = "OpenEquivariance", "OpenEquivariance deterministic"
-CONTENDERS = (FLOOR, OURS, ORDERED, OEQ, OEQ_ORDERED, COMPILE)
+from peers.names import COMPILE, FLOOR, OEQ, OEQ_ORDERED, ORDERED, OURS
 
 LARGE, MEDIUM, PRODUCT = "convolution MACE-large", "convolution MACE-medium", "product MACE-large"
 CONTRACTION, LINEAR, TRANSPOSE, FULL = "symmetric_contraction", "indexed_linear", "segmented_transpose", "full product"
 FORWARD, BACKWARD, DOUBLE_BACKWARD = STAGES = "forward", "backward", "double backward"
-COLD, WARM = "first call cold", "first call warm"
 
 
 @dataclass(frozen=True)
@@ -24,12 +21,17 @@ class Row:
 
     @property
     def contenders(self) -> list[str]:
-        if self.stage in (COLD, WARM):
-            return [OURS, OEQ]
         # Sorted receivers make the forward deterministic as it is.
         has_order = self.problem in (LARGE, MEDIUM, CONTRACTION) and self.stage != FORWARD
         peers = {LARGE: [OEQ, OEQ_ORDERED], MEDIUM: [OEQ, OEQ_ORDERED], PRODUCT: [OEQ]}.get(self.problem, [COMPILE])
         return [FLOOR, OURS, *[ORDERED] * has_order, *peers]
+
+    def batch(self, contender: str) -> object:
+        """Jobs that share kernels have the same one."""
+        return None if contender == FLOOR else (self.problem, self.dtype)
+
+    def is_long_to_compile(self, contender: str) -> bool:
+        return contender in (OEQ, OEQ_ORDERED) or (contender == COMPILE and self.problem in (CONTRACTION, FULL))
 
 
 ROWS = [
@@ -37,5 +39,4 @@ ROWS = [
     *(Row(LARGE, DOUBLE_BACKWARD, dtype) for dtype in ("f32", "f64")),
     *(Row(each, stage, "f32") for each in (CONTRACTION, LINEAR, FULL) for stage in STAGES[:2]),
     Row(TRANSPOSE, FORWARD, "f32"),
-    *(Row(LARGE, stage, "f32") for stage in (COLD, WARM)),
 ]

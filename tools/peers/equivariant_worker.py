@@ -1,23 +1,21 @@
-"""A process that warms and measures the equivariant benchmark's contenders."""
+"""Warms and measures the equivariant benchmark's contenders."""
 
 import functools
-import importlib
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch import config
 
 from peers import equivariant_rows as rows
+from peers import names, timing
 from peers.equivariant_contenders import call_for
 from peers.equivariant_problems import DTYPES, Inputs, Tensors, formula_of, make_inputs
 from peers.equivariant_rows import Row
-from peers.serving import median_microseconds, replay_microseconds, serve, take_turns_at_tuning
 
 DEVICE = "cuda"
 BANDS = {"f32": 1e-5, "f64": 1e-12}  # Twice this for gradients.
-ROTATED_BYTES = 400e6  # Several times any L2 cache.
 SAMPLED_NODES, SAMPLED_ROWS = 8, 512  # At each end.
 WARM_ROWS = 512
 BY_NODE = ("a", "out")
@@ -100,51 +98,30 @@ def bytes_moved(row: Row) -> int:
     return int(elements[row.stage] * DTYPES[row.dtype].itemsize)
 
 
-@functools.cache
-def bytes_per_microsecond() -> float:
-    """Of a kernel: `copy_` would go to the copy engines, which are slower."""
-    source, target = torch.randn(2, 1 << 28, dtype=torch.float32, device=DEVICE)
-    return 2 * float(source.nbytes) / median_microseconds(lambda: torch.neg(source, out=target))
-
-
+@config.patch(donated_buffer=False)  # The backward runs many times.
 def warm(row: Row, contender: str) -> dict[str, Any]:
-    if contender == rows.COMPILE:
-        take_turns_at_tuning()
-    if contender != rows.FLOOR:
-        step = Step(row, contender, None if contender == rows.COMPILE else WARM_ROWS)
+    if contender == names.COMPILE:
+        timing.take_turns_at_tuning()
+    if contender != names.FLOOR:
+        step = Step(row, contender, None if contender == names.COMPILE else WARM_ROWS)
         step.faults(step.run())  # So that the formula is ready too.
     return {}
 
 
+@config.patch(donated_buffer=False)
 def measure(row: Row, contender: str) -> dict[str, Any]:
-    if contender == rows.FLOOR:
-        return {"microseconds": bytes_moved(row) / bytes_per_microsecond()}
-    steps = [Step(row, contender) for _ in range(math.ceil(ROTATED_BYTES / bytes_moved(row)))]
+    if contender == names.FLOOR:
+        return {"value": bytes_moved(row) / timing.bytes_per_microsecond()}
+    steps = [Step(row, contender) for _ in range(timing.copies_to_rotate(bytes_moved(row)))]
     runs = [step.run for step in steps]
     for run in runs:
         run()
     answer: dict[str, Any] = {}
     try:
-        microseconds, results = replay_microseconds(runs)
+        microseconds, results = timing.replay_microseconds(runs)
     except RuntimeError as error:
         answer["note"] = f"timed by events, as it could not be captured ({str(error).splitlines()[0]})"
-        microseconds, results = median_microseconds(lambda: [run() for run in runs]) / len(runs), runs[0]()
+        microseconds, results = timing.median_microseconds(lambda: [run() for run in runs]) / len(runs), runs[0]()
     if faults := steps[0].faults(results):
         return {"failure": f"it took {microseconds:.1f} µs, but {', '.join(faults)}"}
-    return answer | {"microseconds": microseconds}
-
-
-def first_call(row: Row, contender: str) -> dict[str, Any]:
-    """From the irreps to the result, with the package imported and the inputs on the GPU."""
-    importlib.import_module("warpkiln.torch" if contender == rows.OURS else "openequivariance")
-    inputs = make_inputs(row.problem, row.dtype, DEVICE)
-    torch.empty(inputs.out_shape, dtype=DTYPES[row.dtype], device=DEVICE)  # The allocator keeps the block.
-    torch.cuda.synchronize()
-    began = time.perf_counter()
-    call_for(row, contender, inputs.indices, DEVICE).run(**inputs.values)
-    torch.cuda.synchronize()
-    return {"microseconds": 1e6 * (time.perf_counter() - began)}
-
-
-if __name__ == "__main__":
-    serve({"warm": warm, "measure": measure, "first call": first_call}, Row)
+    return answer | {"value": microseconds}

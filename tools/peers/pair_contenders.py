@@ -1,35 +1,21 @@
-"""How each contender runs a row. What it needs to rearrange its inputs is done once, outside the timing."""
+"""The contenders that serve only the pair stack. What they need to rearrange is done outside the timing."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from peers import pair_problems, pair_rows
-from peers.pair_problems import HEADS, SINGLE_HEADS, SINGLE_WIDTH, WIDTH, Tensors
-from peers.pair_rows import Row
+from peers import pair_problems
+from peers.op_call import Call, as_leaf, formula_call
+from peers.op_problem import Formula, Problem, Tensors
+from peers.op_rows import Row
+from peers.pair_problems import HEADS, SINGLE_HEADS, SINGLE_WIDTH, WIDTH
 
 
-@dataclass
-class Call:
-    run: Callable[[], torch.Tensor]
-    # Training finds the gradients of all that have one. Those that keep their names and layouts are checked.
-    inputs: Tensors
-    as_formula: Callable[[torch.Tensor], torch.Tensor] = lambda output: output
+def our_contraction(backend: str, given: Tensors) -> Call:
+    import warpkiln.torch
 
-
-def _ours(backend: str, row: Row, given: Tensors) -> Call:
-    import warpkiln.torch as ops
-
-    if row.op == "contraction":
-        return _our_contraction(ops.get_runtime(), backend, given)
-    attributes = pair_problems.ATTRIBUTES.get(row.op, {}) | ({} if backend == "auto" else {"backend": backend})
-    return Call(functools.partial(getattr(ops, row.op), **given, **attributes), given)
-
-
-def _our_contraction(runtime: Any, backend: str, given: Tensors) -> Call:
+    runtime = warpkiln.torch.get_runtime()
     uses_hopper = backend == "auto" and torch.cuda.get_device_capability() == (9, 0)
     matmul = runtime._engine.builtin_template("matmul_hopper" if uses_hopper else "matmul_portable").specialise()
     batch, length, _ = given["a"].shape
@@ -44,22 +30,13 @@ def _our_contraction(runtime: Any, backend: str, given: Tensors) -> Call:
     return Call(run, given)
 
 
-def _eager(row: Row, given: Tensors) -> Call:
-    return Call(functools.partial(pair_problems.formula_of(row.op), given), given)
-
-
-def _compiled(mode: str | None, row: Row, given: Tensors) -> Call:
-    compiled = torch.compile(pair_problems.formula_of(row.op), fullgraph=True, dynamic=False, mode=mode)
-    return Call(functools.partial(compiled, given), given)
-
-
 def _in_trifast_layout(given: Tensors) -> list[torch.Tensor]:
     heads = (given[name].transpose(1, 2).contiguous() for name in "qkv")
     return [*heads, given["bias"].squeeze(1), ~given["mask"].flatten(2)]
 
 
 @functools.cache
-def _block_around_trifast() -> Callable[[Tensors], torch.Tensor]:
+def _block_around_trifast() -> Formula:
     import trifast
 
     # Traced, its kernels would lose their own tuner.
@@ -74,12 +51,12 @@ def _block_around_trifast() -> Callable[[Tensors], torch.Tensor]:
     return torch.compile(block, dynamic=False)
 
 
-def _trifast(row: Row, given: Tensors) -> Call:
+def with_trifast(row: Row, problem: Problem) -> Call:
     import trifast
 
     if row.op == "triangle_attention_block":
-        return Call(functools.partial(_block_around_trifast(), given), given)
-    q, k, v, bias, dropped = (each.detach().requires_grad_(each.requires_grad) for each in _in_trifast_layout(given))
+        return formula_call(_block_around_trifast(), problem)
+    q, k, v, bias, dropped = map(as_leaf, _in_trifast_layout(problem.given))
     inputs = {"its q": q, "its k": k, "its v": v, "bias": bias}
     return Call(lambda: trifast.triangle_attention(q, k, v, bias, dropped).transpose(1, 2), inputs)
 
@@ -112,9 +89,10 @@ def _miniworld_module(op: str, given: Tensors) -> tuple[Any, Tensors]:
     return modules.AttentionPairBias(SINGLE_WIDTH, WIDTH, SINGLE_HEADS, **fast), state | {"to_query.bias": given["b_q"]}
 
 
-def _miniworld(row: Row, given: Tensors) -> Call:
+def with_miniworld(row: Row, problem: Problem) -> Call:
+    given = problem.given
     module, state = _miniworld_module(row.op, given)
-    module.to(pair_problems.DEVICE, torch.bfloat16).train(row.trains).load_state_dict(state)
+    module.to("cuda", torch.bfloat16).train(row.trains).load_state_dict(state)
     activations = {name: given[name] for name in ("x", "s", "z") if name in given}
     arguments = list(activations.values())
     if "mask" in given:
@@ -124,14 +102,3 @@ def _miniworld(row: Row, given: Tensors) -> Call:
     if row.op == "attention_pair_bias":  # It adds a residual, which the formula does not.
         return Call(run, {"its s": given["s"], "z": given["z"], **parameters}, lambda y: y - given["s"])
     return Call(run, activations | parameters)
-
-
-CALLS: dict[str, Callable[[Row, Tensors], Call]] = {
-    pair_rows.OURS: functools.partial(_ours, "auto"),
-    pair_rows.PORTABLE: functools.partial(_ours, "portable"),
-    pair_rows.CUBLAS: _eager,
-    pair_rows.COMPILE: functools.partial(_compiled, None),
-    pair_rows.AUTOTUNE: functools.partial(_compiled, "max-autotune-no-cudagraphs"),
-    pair_rows.TRIFAST: _trifast,
-    pair_rows.MINIWORLD: _miniworld,
-}

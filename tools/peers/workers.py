@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import queue
 import select
@@ -14,52 +15,65 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-Job = tuple[Any, str]  # A row, which is a dataclass with a name, and a contender.
-Answer = dict[str, Any]  # "microseconds" and other figures, or "failure".
+from peers.names import SLOW_PEERS
+
+COMMAND = [sys.executable, "-m", "peers.serving"]
+Answer = dict[str, Any]  # "value", perhaps with a "note" and other figures; or "failure".
+
+
+class Job(NamedTuple):
+    module: str  # Of this package. It has the class Row, and a function for each action.
+    row: Any
+    contender: str
 
 
 class Worker:
     """A process that keeps what it has compiled, and is started afresh after a crash or a timeout."""
 
-    def __init__(self, command: Sequence[str], timeout: float, variables: Mapping[str, str]) -> None:
-        self._command = command
+    def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
-        self._timeout = timeout
         self._process: subprocess.Popen[str] | None = None
 
-    def ask(self, action: str, job: Job) -> Answer:
+    def ask(self, action: str, job: Job, timeout: float) -> Answer:
         process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
+        request = json.dumps([job.module, action, dataclasses.asdict(job.row), job.contender])
         with contextlib.suppress(BrokenPipeError):
-            os.write(process.stdin.fileno(), f"{json.dumps([action, dataclasses.asdict(job[0]), job[1]])}\n".encode())
-        answered = select.select([process.stdout], [], [], self._timeout)[0]
+            os.write(process.stdin.fileno(), f"{request}\n".encode())
+        answered = select.select([process.stdout], [], [], timeout)[0]
         line = process.stdout.readline() if answered else ""
         if not line:
             self.close()
-            return {"failure": "its process died" if answered else f"no answer in {self._timeout:g} s; raise --timeout"}
+            return {"failure": "its process died" if answered else f"no answer in {timeout:.0f} s"}
         answer: Answer = json.loads(line)
         if answer.pop("needs_restart", False):
             self.close()
         return answer
 
-    def finish(self) -> None:
+    def finish(self, timeout: float) -> None:
         """Lets the process end by itself, and so complete what it writes to its caches."""
         if self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.communicate(timeout=self._timeout)
+                self._process.communicate(timeout=timeout)
+
+    def kill(self) -> None:
+        """With its compilers. Any thread may call this."""
+        if process := self._process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         if self._process:
-            with self._process, contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # With its compilers.
+            with self._process:
+                self.kill()
         self._process = None
 
     def _start(self) -> subprocess.Popen[str]:
         paths = [str(Path(__file__).resolve().parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
         return subprocess.Popen(
-            self._command,
+            COMMAND,
             env={**os.environ, **self._variables, "PYTHONPATH": os.pathsep.join(paths)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -68,44 +82,70 @@ class Worker:
         )
 
 
-def _warm(workers: Sequence[Worker], batches: Sequence[Sequence[Job]]) -> dict[Job, Worker | Answer]:
-    """For each job, the worker that is ready to measure it, or else its failure."""
-    outcomes: dict[Job, Worker | Answer] = {}
-    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
+class Pool:
+    """Warms jobs on `count` workers, and measures each on the worker that warmed it."""
 
-    def warm_batch(batch: Sequence[Job]) -> None:
-        worker = idle.get()
+    def __init__(self, count: int, timeout: float) -> None:
+        self._timeout, self._deadline = timeout, math.inf
+        self._folder = tempfile.TemporaryDirectory()
+        self._variables = {"TUNING_LOCK": f"{self._folder.name}/lock", "OMP_NUM_THREADS": "1"}
+        threads = "TORCHINDUCTOR_COMPILE_THREADS"
+        self._variables[threads] = os.environ.get(threads, str(max(1, (os.cpu_count() or 1) // count)))
+        self._workers = [Worker(self._variables) for _ in range(count)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(count)
+        self._outcomes: dict[Job, Worker | Answer] = {}
+
+    def warm(self, batches: Sequence[Sequence[Job]], seconds: float = math.inf) -> None:
+        """Each batch goes to one worker. No job starts after `seconds`, and a slow peer is stopped then."""
+        self._deadline = time.monotonic() + seconds
+        list(self._threads.map(self._warm_batch, batches))
+
+    def measure(self, job: Job) -> Answer:
+        outcome = self._outcomes[job]
+        return outcome.ask("measure", job, self._timeout) if isinstance(outcome, Worker) else outcome
+
+    def close(self) -> None:
+        self._deadline = -math.inf
+        for worker in self._workers:
+            worker.kill()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.close()
+        self._folder.cleanup()
+
+    def _warm_batch(self, batch: Sequence[Job]) -> None:
+        shared = worker = self._idle.get()
+        is_slow = batch[0].contender in SLOW_PEERS
+        if is_slow:  # Stopping it must not lose what others have compiled.
+            worker = Worker(self._variables)
+            self._workers.append(worker)
         try:
             for job in batch:
                 began = time.monotonic()
-                answer = worker.ask("warm", job)
-                outcomes[job] = answer or worker
+                if began >= self._deadline:
+                    self._outcomes[job] = {"failure": "no time was left to compile it"}
+                    continue
+                timeout = min(self._timeout, self._deadline - began) if is_slow else self._timeout
+                answer = worker.ask("warm", job, timeout)
+                self._outcomes[job] = answer or worker
                 outcome = answer.get("failure", f"warm in {time.monotonic() - began:.1f} s")
-                sys.stderr.write(f"{job[0].name}: {job[1]}: {outcome}\n")
+                sys.stderr.write(f"{job.row.name}: {job.contender}: {outcome}\n")
         finally:
-            idle.put(worker)
-
-    with ThreadPoolExecutor(len(workers)) as pool:
-        list(pool.map(warm_batch, batches))
-    return outcomes
+            self._idle.put(shared)
 
 
-def run(
-    command: Sequence[str], count: int, jobs: Sequence[Job], batches: Sequence[Sequence[Job]], timeout: float
-) -> Iterator[tuple[Any, dict[str, Answer]]]:
-    """Each row with its contenders' answers, as it is measured. Each batch goes to one of `count` workers."""
-    threads = "TORCHINDUCTOR_COMPILE_THREADS"
-    variables = {threads: os.environ.get(threads, str(max(1, (os.cpu_count() or 1) // count)))}
-    with tempfile.NamedTemporaryFile() as lock, contextlib.ExitStack() as cleanup:
-        workers = [Worker([*command, lock.name], timeout, variables) for _ in range(count)]
-        for worker in workers:
-            cleanup.callback(worker.close)
-        outcomes = _warm(workers, batches)
-        for row in dict.fromkeys(row for row, _ in jobs):
-            answers = {}
-            for job in (job for job in jobs if job[0] == row):
-                outcome = outcomes[job]
-                answers[job[1]] = outcome.ask("measure", job) if isinstance(outcome, Worker) else outcome
-            yield row, answers
+def in_fresh_processes(jobs: Sequence[tuple[Job, Mapping[str, str]]], timeout: float) -> Iterator[Answer]:
+    """Each job in a new process with its variables. All start together; each is then measured alone, in order."""
+    workers = [Worker(variables) for _, variables in jobs]
+    with ThreadPoolExecutor() as threads:
+        try:
+            failures = list(threads.map(lambda worker, each: worker.ask("warm", each[0], timeout), workers, jobs))
+            for worker, (job, _), failure in zip(workers, jobs, failures, strict=True):
+                yield failure or worker.ask("measure", job, timeout)
+            list(threads.map(lambda worker: worker.finish(timeout), workers))
+        finally:
+            for worker in workers:
+                worker.kill()

@@ -11,3 +11,11 @@ def gpu(runtime):
         if error.code != "unavailable":
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def seeded_torch(gpu, runtime):
+    torch, ops = pytest.importorskip("torch"), pytest.importorskip("warpkiln.torch")
+    if ops.get_runtime() is not runtime:
+        ops.set_runtime(runtime)
+    torch.manual_seed(1)

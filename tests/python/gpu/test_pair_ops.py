@@ -6,7 +6,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 ops = pytest.importorskip("warpkiln.torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU"),
+    pytest.mark.usefixtures("seeded_torch"),
+]
 
 import formulas  # noqa: E402
 from comparing import check, error  # noqa: E402
@@ -42,13 +45,6 @@ CASES = [
     ("attention_pair_bias", "bf16", ONE_SAMPLE_OF_384, {}),
     ("attention_pair_bias", "f32", {"samples": 2, "extras": True}, {"norm_q": True, "norm_k": True, **TF32X3}),
 ]
-
-
-@pytest.fixture(autouse=True)
-def seeded(gpu, runtime):
-    if ops.get_runtime() is not runtime:
-        ops.set_runtime(runtime)
-    torch.manual_seed(1)
 
 
 def check_op(name, tensors, band=1e-2, used=None, **attributes):

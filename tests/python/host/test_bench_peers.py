@@ -1,31 +1,111 @@
-"""The pair-stack benchmark's handling of its workers, with a script in their place."""
+"""The benchmark's handling of its workers and results, with a script in the workers' place, and the page it writes."""
 
 import importlib
+import json
 import sys
 from pathlib import Path
 
+import pytest
+
+TOOLS = Path(__file__).parents[3] / "tools"
 WORKER = """
-import json, os, sys, time
+import json, os, signal, sys, time
 for line in sys.stdin:
-    action, row, contender = json.loads(line)
-    if contender == "trifast":
+    module, action, row, contender = json.loads(line)
+    fate = os.environ.get(f"{action} {contender}")
+    if fate == "hang":
         time.sleep(60)
-    if contender == "torch.compile" and action == "measure":
+    if fate == "die":
         os._exit(1)
-    print(json.dumps({"microseconds": row["length"]} if action == "measure" else {}), flush=True)
+    if fate == "stop the run" and row["length"] == 385:
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(60)
+    if action == "warm":
+        answer = {}
+    elif module == "card":
+        answer = {"gpu": "A card", "cores": 2, "terabytes_per_second": 3, "teraflops": 800, "versions": {"torch": "9"}}
+    else:
+        answer = {"value": row["length"] * float(os.environ.get(f"factor {contender}", 1))}
+    print(json.dumps(answer), flush=True)
 """
+BLOCK = "triangle_attention_block"
 
 
-def test_a_peer_that_hangs_or_dies_loses_only_its_own_figure(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "tools")
-    pair_stack = importlib.import_module("peers.pair_stack")
-    monkeypatch.setattr(pair_stack, "WORKER_COMMAND", [sys.executable, "-S", "-c", WORKER])
-    monkeypatch.setattr(pair_stack, "WORKERS", 1)
-    rows = [pair_stack.Row("triangle_attention_block", length) for length in (384, 385)]
-    first, second = (answers for _, answers in pair_stack.run(rows, ["Warpkiln", "torch.compile", "trifast"], 3))
-    assert first == {
-        "Warpkiln": {"microseconds": 384},
-        "torch.compile": {"failure": "its process died"},
-        "trifast": {"failure": "no answer in 3 s; raise --timeout"},
-    }
-    assert second == {"Warpkiln": {"microseconds": 385}}
+@pytest.fixture
+def bench(monkeypatch, tmp_path):
+    """Runs the command on the pair suite, with variables that steer the workers. Returns the stored results."""
+    monkeypatch.syspath_prepend(TOOLS)
+    monkeypatch.setattr("peers.workers.COMMAND", [sys.executable, "-S", "-c", WORKER])
+    script = importlib.import_module("bench_peers")
+    handler = script.signal.getsignal(script.signal.SIGTERM)
+
+    def bench(*words, **variables):
+        files = ["--results", str(tmp_path / "results.json"), "--page", str(tmp_path / "page.md")]
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["bench_peers.py", "--suites", "pair", "--only", "measure", *files, *words])
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            script.main()
+        return json.loads((tmp_path / "results.json").read_text())
+
+    yield bench
+    script.signal.signal(script.signal.SIGTERM, handler)
+
+
+def test_a_peer_that_hangs_or_dies_loses_only_its_own_figure(bench):
+    fates = {"warm trifast": "hang", "measure torch.compile": "die"}
+    rows = bench("--rows", f"{BLOCK}.*inference", "--timeout", "3", **fates)["suites"]["pair"]
+    even, odd = (rows[f"{BLOCK}, L {length}, inference"]["answers"] for length in (384, 385))
+    assert (even["Warpkiln"]["value"], odd["Warpkiln"]["value"]) == (384, 385)
+    assert even["torch.compile"]["failure"] == "its process died"
+    assert even["trifast"]["failure"] == "no answer in 3 s"
+    assert "max-autotune" not in even
+
+
+def test_a_slow_peer_is_stopped_when_the_time_to_compile_is_over(bench):
+    words = "--rows", "transition, L 384, inference", "--also", "miniworld-engine", "--compile-seconds", "3"
+    (row,) = bench(*words, **{"warm miniworld-engine": "hang"})["suites"]["pair"].values()
+    assert "no answer" in row["answers"].pop("miniworld-engine")["failure"]
+    assert [each["value"] for each in row["answers"].values()] == [384] * 5
+
+
+def test_a_run_that_is_stopped_keeps_what_it_has(bench, tmp_path):
+    with pytest.raises(SystemExit, match="Stopped"):
+        bench("--rows", BLOCK, **{"measure Warpkiln": "stop the run"})
+    stored = json.loads((tmp_path / "results.json").read_text())
+    assert list(stored["suites"]["pair"]) == [f"{BLOCK}, L 384, inference"]
+    assert not stored["runs"]["1"]["finished"]
+
+
+def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
+    pytest.importorskip("matplotlib")
+    bench("--rows", "transition", **{"factor torch.compile": "2", "factor Floor": "0.1", "measure portable": "die"})
+    bench("--rows", "transition, L 384, training", "--peers", "torch.compile", **{"factor torch.compile": "0.5"})
+    bench("--only", "render")
+    page = (tmp_path / "page.md").read_text()
+    assert "| transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 2.00 | best 103 | **0.27, a loss** |" in page
+    assert "| 384 | failed | 192 <sup>run 2</sup> | **0.50, a loss** | best 532 | 1.39 |" in page
+    assert "| transition, L 384, training, µs | 384 | 192 (torch.compile) | 0.50 |" in page
+    assert "| transition, L 384, inference, µs | 384 | 103 (best, published) | 0.27 |" in page
+    for text in (
+        "A card",
+        "from run 1 unless",
+        "portable failed: its process died",
+        "*Not measured.*",
+        "engine has no",
+    ):
+        assert text in page
+    assert sorted(file.name for file in (tmp_path / "page").iterdir()) == ["pair_inference.svg", "pair_training.svg"]
+    assert "0.50 over torch.compile" in (tmp_path / "page/pair_training.svg").read_text()
+
+
+def test_published_figures_belong_to_rows(bench):
+    suites = importlib.import_module("peers.pooled").SUITES
+    for suite, rows in importlib.import_module("peers.comparison").PUBLISHED["suites"].items():
+        assert rows.keys() <= {row.name for row in suites[suite][1]}
+
+
+def test_results_of_another_format_are_refused(bench, tmp_path):
+    (tmp_path / "results.json").write_text('{"format": 2}')
+    with pytest.raises(SystemExit, match="not of format 1"):
+        bench()

@@ -2,7 +2,7 @@
 
 import torch
 
-NO_GRADIENT = ("mask", "dropout_scale")
+NO_GRADIENT = ("mask", "dropout_scale", "cos", "sin")
 # Past this an entry is a masked one, whose size would hide the errors of all the others.
 MASKED = 1e4
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import linear, silu
 
 
-def _normed(x, weight=None, bias=None, eps=1e-5, kind="layer"):
+def normed(x, weight=None, bias=None, eps=1e-5, kind="layer"):
     if kind == "none":
         return x
     centred = x - x.mean(-1, keepdim=True) if kind == "layer" else x
@@ -29,7 +29,7 @@ def _heads(x, count):
 def layer_norm(x, *, weight=None, bias=None, eps=1e-5, layout="nd_nd", mean=False, rstd=False):
     source, target = layout.split("_")
     rows = x.movedim({"nd": -1, "bnd": -1, "bdn": 1, "dbn": 0}[source], -1)
-    y = _normed(rows, weight, bias, eps).movedim(-1, {"nd": -1, "bnd": -1, "dn": 0, "bdn": 1, "dbn": 0}[target])
+    y = normed(rows, weight, bias, eps).movedim(-1, {"nd": -1, "bnd": -1, "dn": 0, "bdn": 1, "dbn": 0}[target])
     rows = rows.detach()
     return _results(y, (mean, rows.mean(-1)), (rstd, (rows.var(-1, correction=0) + eps).rsqrt()))
 
@@ -40,7 +40,7 @@ def pair_bias(
 ):  # fmt: skip
     def of_layer(index):
         w, b, scale, shift = (None if each is None else each[index] for each in (weight, bias, norm_weight, norm_bias))
-        return linear(_normed(z, scale, shift, eps, norm), w, b).movedim(-1, 1)
+        return linear(normed(z, scale, shift, eps, norm), w, b).movedim(-1, 1)
 
     if projected:
         unmasked = z
@@ -56,7 +56,7 @@ def pair_bias(
 def transition(
     x, w_a, w_b, w_s, *, norm_weight=None, norm_bias=None, residual=False, eps=1e-5, precision="default", backend="auto"
 ):
-    u = _normed(x, norm_weight, norm_bias, eps)
+    u = normed(x, norm_weight, norm_bias, eps)
     y = linear(silu(linear(u, w_a)) * linear(u, w_b), w_s)
     return x + y if residual else y
 
@@ -66,13 +66,13 @@ def triangle_multiply(
     p_in_bias=None, g_in_bias=None, norm_out_weight=None, norm_out_bias=None, p_out_bias=None, g_out_bias=None,
     dropout_scale=None, direction="outgoing", residual=False, eps=1e-5, precision="default", backend="auto",
 ):  # fmt: skip
-    n = _normed(x, norm_in_weight, norm_in_bias, eps)
+    n = normed(x, norm_in_weight, norm_in_bias, eps)
     both = linear(n, g_in_weight, g_in_bias).sigmoid() * linear(n, p_in_weight, p_in_bias)
     a, b = (both if mask is None else both * mask[..., None].to(both.dtype)).chunk(2, -1)
     split = {"outgoing": a.shape[-1], "incoming": 0, "both": a.shape[-1] // 2}[direction]
     outgoing = torch.einsum("bikc,bjkc->bijc", a[..., :split], b[..., :split])
     incoming = torch.einsum("bkic,bkjc->bijc", a[..., split:], b[..., split:])
-    t = _normed(torch.cat([outgoing, incoming], -1), norm_out_weight, norm_out_bias, eps)
+    t = normed(torch.cat([outgoing, incoming], -1), norm_out_weight, norm_out_bias, eps)
     y = linear(n, g_out_weight, g_out_bias).sigmoid() * linear(t, p_out_weight, p_out_bias)
     y = y if dropout_scale is None else y * dropout_scale
     return x + y if residual else y
@@ -106,10 +106,10 @@ def triangle_attention_block(
     def oriented(tensor):
         return tensor.transpose(1, 2) if node == "ending" else tensor
 
-    n = _normed(oriented(x), norm_weight, norm_bias, eps)
+    n = normed(oriented(x), norm_weight, norm_bias, eps)
     q, k, v = (_heads(linear(n, weight), len(w_bias)) for weight in (w_q, w_k, w_v))
     if norm_qk:
-        q, k = _normed(q, q_norm_weight, None, eps, "rms"), _normed(k, k_norm_weight, None, eps, "rms")
+        q, k = normed(q, q_norm_weight, None, eps, "rms"), normed(k, k_norm_weight, None, eps, "rms")
     keep = None if mask is None else oriented(mask)[:, :, None, None]
     o = triangle_attention(q, k, v, linear(n, w_bias).movedim(-1, 1)[:, None], mask=keep, scale=scale)
     y = oriented(linear(linear(n, w_g, b_g).sigmoid() * o.transpose(-2, -3).flatten(-2), w_o, b_o))
@@ -129,9 +129,9 @@ def attention_pair_bias(
         samples=len(s) // len(z), norm=norm, projected=projected, eps=eps, inf=inf, projection=True,
     )  # fmt: skip
     if q is None:
-        s = _normed(s, s_norm_weight, s_norm_bias, eps, norm)
-        q = _normed(linear(s, w_q, b_q), q_norm_weight, q_norm_bias, eps, norm if norm_q else "none")
-        k = _normed(linear(s, w_k, b_k), k_norm_weight, k_norm_bias, eps, norm if norm_k else "none")
+        s = normed(s, s_norm_weight, s_norm_bias, eps, norm)
+        q = normed(linear(s, w_q, b_q), q_norm_weight, q_norm_bias, eps, norm if norm_q else "none")
+        k = normed(linear(s, w_k, b_k), k_norm_weight, k_norm_bias, eps, norm if norm_k else "none")
         q, k, v = (_heads(each, bias.shape[1]) for each in (q, k, linear(s, w_v, b_v)))
     o = (q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale) + bias).softmax(-1) @ v
     y = skipped + linear(linear(s, w_g, b_g).sigmoid() * o.transpose(1, 2).flatten(2), w_o, b_o)

@@ -1,15 +1,18 @@
-"""Prints, as JSON, the microseconds that Triton or CuPy takes over a one-line kernel, with a context already made."""
+"""The microseconds that Triton or CuPy takes over a one-line kernel, with a context already made."""
 
-import json
+import functools
 import statistics
-import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import cupy
 import torch
 import triton
 import triton.language as tl
+
+from peers.names import CUPY, TRITON
+from peers.runtime import Row
 
 Launcher = Callable[[], object]
 Peer = tuple[Callable[[int], Launcher], Callable[[], object]]  # A launcher for each factor; a wait for the GPU.
@@ -21,11 +24,13 @@ def scale(data: tl.tensor, count: tl.tensor, factor: tl.constexpr) -> None:
     tl.store(data + index, factor * tl.load(data + index, index < count), index < count)
 
 
+@functools.cache
 def triton_peer() -> Peer:
     data = torch.zeros(128, device="cuda")
     return lambda factor: lambda: scale[(1,)](data, 128, factor), torch.cuda.synchronize
 
 
+@functools.cache
 def cupy_peer() -> Peer:
     arguments = cupy.zeros(128, "float32"), cupy.int32(128)
     head = 'extern "C" __global__ void scale(float* data, int count)'
@@ -37,8 +42,16 @@ def cupy_peer() -> Peer:
     return launcher, cupy.cuda.Device().synchronize
 
 
-def main() -> None:
-    launcher, wait = {"triton": triton_peer, "cupy": cupy_peer}[sys.argv[1]]()
+PEERS = {TRITON: triton_peer, CUPY: cupy_peer}
+
+
+def warm(row: Row, contender: str) -> dict[str, Any]:
+    PEERS[contender]()
+    return {}
+
+
+def measure(row: Row, contender: str) -> dict[str, Any]:
+    launcher, wait = PEERS[contender]()
 
     def microseconds(launch: Launcher, times: int) -> float:
         wait()
@@ -50,8 +63,4 @@ def main() -> None:
     first, *further = (microseconds(launcher(factor), 1) for factor in range(2, 12))
     held = launcher(2)
     launch = statistics.median(microseconds(held, 500) for _ in range(21))
-    print(json.dumps({"first_kernel": first, "further_kernel": statistics.median(further), "launch": launch}))
-
-
-if __name__ == "__main__":
-    main()
+    return {"first_kernel": first, "further_kernel": statistics.median(further), "launch": launch}
