@@ -1,5 +1,7 @@
 """The random inputs of the diffusion, MSA, atom and edge ops, and their formulas as PyTorch runs them fastest."""
 
+import functools
+
 import torch
 from torch.nn import functional
 from torch.nn.functional import gelu, linear
@@ -35,8 +37,9 @@ def _diffusion_problem(row: Row, draw: Draw) -> Problem | None:
             return Problem(given, [adaptive_layer_norm], joined=("w_scale", "w_shift"))
         case "conditioned_transition":
             given = conditioned("w_g") | draw.biases(width, "b_g") | {"residual": draw.residual(*shape)}
-            given |= draw.weights(2 * width, width, "w_a", "w_b") | draw.weights(width, 2 * width, "w_s")
-            return Problem(given, [conditioned_transition], joined=("w_a", "w_b"), is_module=True)
+            factors = ("w_a", "w_b", "w_c") if row.variant else ("w_a", "w_b")
+            given |= draw.weights(2 * width, width, *factors) | draw.weights(width, 2 * width, "w_s")
+            return Problem(given, [conditioned_transition], joined=factors, is_module=True)
         case "layer_norm_linear":
             given = {"x": draw.normal(*shape)} | draw.weights(width, width, "weight") | draw.norm("norm_", width)
             return Problem(given, [layer_norm_linear])
@@ -56,9 +59,10 @@ def adaptive_layer_norm(given: Tensors) -> torch.Tensor:
 
 
 def conditioned_transition(given: Tensors) -> torch.Tensor:
-    a, b = linear(given["x"], given["joined"]).chunk(2, -1)
+    a, *others = linear(given["x"], given["joined"]).split(given["w_s"].shape[1], -1)
+    hidden = functools.reduce(torch.mul, others, functional.silu(a))
     gate = linear(given["cond"], given["w_g"], given["b_g"]).sigmoid()
-    return given["residual"] + gate * linear(functional.silu(a) * b, given["w_s"])
+    return given["residual"] + gate * linear(hidden, given["w_s"])
 
 
 def layer_norm_linear(given: Tensors) -> torch.Tensor:

@@ -62,7 +62,9 @@ class Row:
         return (self.op, self.trains) if self.suite == "pair" else self
 
     def is_long_to_compile(self, contender: str) -> bool:
-        return contender == TRIFAST or (contender == COMPILE and self.suite == "pair" and self.trains)
+        if self.suite == "core":
+            return contender == AUTOTUNE and not self.trains
+        return self.suite == "pair" and contender in (TRIFAST, COMPILE if self.trains else MINIWORLD)
 
 
 _TOKENS, _ATOMS, _ALIGNMENT, _RESIDUES = (768, 768), (8000, 128), (384, 64), (4096, 128)
@@ -70,6 +72,7 @@ _MODEL_CASES = [
     *(("adaptive_layer_norm", sizes, "f32", "") for sizes in (_TOKENS, _ATOMS)),
     *(("conditioned_transition", sizes, "f32", "") for sizes in (_TOKENS, _ATOMS)),
     ("conditioned_transition", _TOKENS, "bf16", ""),
+    ("conditioned_transition", _TOKENS, "f32", "with w_c"),
     *((op, sizes, "f32", "") for op in ("layer_norm_linear", "gated_projection") for sizes in (_TOKENS, _ATOMS)),
     *(("rms_norm", _TOKENS, "f32", variant) for variant in ("plain", "modulated")),
     ("rope", _ATOMS, "f32", ""),

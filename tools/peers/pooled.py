@@ -34,9 +34,9 @@ def batches_of(jobs: Sequence[Job]) -> list[list[Job]]:
     """Long compiles come first, so that they end with the rest. What matters least comes last, where time runs out."""
 
     def rank(job: Job) -> tuple[bool, ...]:
-        is_autotune, is_slow = job.contender == names.AUTOTUNE, job.contender in names.SLOW_PEERS
         is_long = job.row.is_long_to_compile(job.contender)
-        return is_slow, is_autotune, job.contender == names.PORTABLE, not is_long, getattr(job.row, "trains", False)
+        is_extra = job.contender in names.SLOW_PEERS and not is_long
+        return is_extra, job.contender == names.PORTABLE, not is_long, getattr(job.row, "trains", False)
 
     batches: dict[object, list[Job]] = {}
     for job in sorted(jobs, key=rank):

@@ -35,6 +35,7 @@ CASES = [
     ("adaptive_layer_norm", "bf16", {"batch": 6}, {"eps": 0.1}),
     ("conditioned_transition", "tf32", {"extras": True}, {}),
     ("conditioned_transition", "mixed", TOKENS, {}),
+    ("conditioned_transition", "bf16", {"factors": "abc"}, {}),
     ("layer_norm_linear", "tf32", {"width": 768}, {}),
     ("layer_norm_linear", "bf16", {}, {"eps": 0.1}),
     ("gated_projection", "tf32", {"width": 768}, {}),

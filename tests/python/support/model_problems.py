@@ -30,9 +30,11 @@ class ModelProblems(Problems):
         tensors = self._conditioned(batch, width, cond_width, "w_scale", "w_shift")
         return tensors | {"b_scale": self.vector(width), "cond_norm_weight": self.vector(cond_width, mean=1.0)}
 
-    def conditioned_transition(self, batch=2, width=128, cond_width=128, extras=False):
+    def conditioned_transition(self, batch=2, width=128, cond_width=128, factors="ab", extras=False):
         tensors = self._conditioned(batch, width, cond_width, "w_g") | {"b_g": self.vector(width)}
-        tensors |= self.weights(2 * width, width, "w_a", "w_b") | self.weights(width, 2 * width, "w_s")
+        tensors |= self.weights(2 * width, width, *(f"w_{each}" for each in factors)) | self.weights(
+            width, 2 * width, "w_s"
+        )
         return tensors | ({"residual": self.activations(6, 37, width) / 8} if extras else {})
 
     def layer_norm_linear(self, width=128, outputs=72):
