@@ -26,8 +26,8 @@ def write_leads(rows: Sequence[Comparison], suffix: str, file: Path) -> bool:
         colours = [WIN if lead >= 1 else LOSS for _, lead in leads]
         axes.barh(range(len(leads)), [lead - 1 for _, lead in leads], left=1, color=colours)
         for place, (row, lead) in enumerate(leads):
-            label = f" {lead:.2f} over {min(row.peers, key=row.peers.__getitem__)}"
-            axes.text(max(lead, 1), place, label, va="center", fontsize=7)
+            label = f"  {lead:.2f} over {min(row.peers, key=row.peers.__getitem__)}"
+            axes.text(max(lead, 1, row.lead_over(row.published) or 1), place, label, va="center", fontsize=7)
         published = [(lead, at) for at, (row, _) in enumerate(leads) if (lead := row.lead_over(row.published))]
         if published:
             label = "Over the best published figure, not reproduced"

@@ -5,7 +5,6 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from peers import names
@@ -13,11 +12,11 @@ from peers.commands import json_of
 
 CORES = 8
 NAME = f"Prewarm on {CORES} cores"
-WORKLOADS = [str(Path(__file__).parents[2] / f"examples/workloads/alphafold{version}.json") for version in (2, 3)]
+GRID = ["gated_gemm", "dtype=bf16,f16", "K=64,128,256", "N=64..256:64", "masked=true,false", "M=589824"]
 
 
 def seconds_with(cores: int, arguments: argparse.Namespace) -> float:
-    words = ["prewarm", *WORKLOADS, "--only=gated_gemm", "--arch=80,90", f"--jobs={cores}", "--json"]
+    words = ["prewarm", *GRID, "--arch=80,90", f"--jobs={cores}", "--json"]
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()
         json_of(arguments.warpkiln, *words, timeout=arguments.timeout, WARPKILN_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
