@@ -23,7 +23,7 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/warpkiln)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/warpkiln)
 set(version_file ${PROJECT_BINARY_DIR}/package/warpkiln-config-version.cmake)
-write_basic_package_version_file(${version_file} COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
 install(EXPORT warpkiln NAMESPACE warpkiln:: FILE warpkiln-targets.cmake DESTINATION ${package_dir})
 install(FILES cmake/warpkiln-config.cmake ${version_file} cmake/warpkiln_add_bundle.cmake cmake/bundle.c.in
               cmake/bundle.h.in DESTINATION ${package_dir})

@@ -47,13 +47,27 @@ stage_build() {
   cmake --build build --parallel "$cores"
 }
 
+# It runs behind the later stages, on the cores that they leave idle.
 stage_tidy() {
-  local options=(-p build --quiet --extra-arg=-w)
+  local options=(-p build/tidy --quiet --extra-arg=-w)
   if $full; then options+=('--checks=clang-analyzer-*'); fi
   configure_for_tests
+  install -D -m 644 -t build/tidy build/compile_commands.json
   # All that the build compiles, grouped as it is there. The stage wheel checks the Python bindings.
-  sed -nE 's/^ *"file": "(.*\.(cpp|cxx))",?$/\1/p' build/compile_commands.json | grep -v '/embedded_[a-z_]*\.cpp$' | sort -u |
-    xargs -d '\n' -n 1 -P "$cores" clang-tidy "${options[@]}" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
+  sed -nE 's/^ *"file": "(.*\.(cpp|cxx))",?$/\1/p' build/compile_commands.json | grep -v '/embedded_[a-z_]*\.cpp$' |
+    sort -u >build/tidy/files
+  nice -n 19 xargs -a build/tidy/files -d '\n' -n 1 -P "$cores" clang-tidy "${options[@]}" &>build/tidy/log &
+  tidy_job=$!
+  trap 'kill "$tidy_job" 2>/dev/null || true' EXIT
+}
+
+finish_tidy() {
+  local status=0
+  heading "the findings of tidy (at $SECONDS s)"
+  wait "$tidy_job" || status=$?
+  trap - EXIT
+  sed '/^[0-9]* warnings\? generated\.$/d' build/tidy/log
+  return "$status"
 }
 
 run_ctest() {
@@ -86,12 +100,16 @@ stage_sanitize() {
   export TSAN_OPTIONS=suppressions=$PWD/tests/sanitized/races.supp:die_after_fork=0:halt_on_error=1
   # Caps on memory and comparisons of speed mean nothing here, and planning every op takes minutes.
   local unfit='limits: |faster|example workloads|every op'
+  # Long sweeps, and tests that mostly wait or drive the ordinary CLI. The stage test runs each of them.
+  local slow='in any call|small cases|descriptor past a limit|pass 1 GiB|no spills|a lease lasts|asan:deploy:'
+  slow+='|asan:remote:.*(S3|job|worker)|tsan:.*(any moment|slow or lying)'
+  configure_for_tests -DWARPKILN_SANITIZED_TESTS=ON
+  cmake --build build --parallel "$cores" --target sanitized
   if ! $full; then
-    configure_for_tests -DWARPKILN_SANITIZED_TESTS=ON
-    cmake --build build --parallel "$cores" --target sanitized
-    run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit"
+    run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit|$slow"
     return
   fi
+  run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit"
   targets=(warpkiln_cli)
   for area in $areas; do targets+=("${area}_tests"); done
   for sanitizers in address,undefined thread; do
@@ -134,3 +152,5 @@ for stage in "${stages[@]}"; do
   heading "$stage (at $SECONDS s)"
   "stage_$stage"
 done
+[[ -z ${tidy_job:-} ]] || finish_tidy
+heading "Passed in $SECONDS s"

@@ -31,28 +31,27 @@ struct Memory {
 /// An op bound to its tensors and to one plan, with its kernels loaded. It can run any number of times.
 class WARPKILN_API Call {
  public:
-  explicit Call(std::shared_ptr<const detail::BoundOp> bound) : bound_(std::move(bound)) {}
-
   /// Scratch memory that `run` needs; often zero.
   std::size_t workspace_bytes() const noexcept;
   void run(Stream stream, Memory workspace = {}) const;
 
-  /// Optional: pack the weights once, and pass them to `run_prepared` of any call with the same weights.
+  /// Optional: pack the weights once, and pass them to `run_prepared` of any call with the same weights. The
+  /// packing may differ between GPUs and versions, so do not store it.
   std::size_t prepared_bytes() const noexcept;
   void prepare(Stream stream, Memory prepared) const;
   void run_prepared(Stream stream, Memory prepared, Memory workspace = {}) const;
 
  private:
+  friend class Op;
+  explicit Call(std::shared_ptr<const detail::BoundOp> bound) : bound_(std::move(bound)) {}
+
   std::shared_ptr<const detail::BoundOp> bound_;
 };
 
 /// An op of the kernel library with its attributes fixed.
 class WARPKILN_API Op {
  public:
-  explicit Op(std::shared_ptr<detail::OpBinder> binder) : binder_(std::move(binder)) {}
-
-  /// Reads sizes, dtypes and flags from the tensors, and plans for the GPU of `stream`, the one that the call
-  /// will first run on.
+  /// Reads sizes, dtypes and flags from the tensors, and plans for the GPU of `stream`, where it will first run.
   /// Null data is enough to ask for `workspace_bytes`.
   Call bind(Stream stream, List<NamedTensor> tensors) const;
 
@@ -62,6 +61,9 @@ class WARPKILN_API Op {
   void run_on_cpu(List<NamedTensor> tensors) const;
 
  private:
+  friend class Runtime;
+  explicit Op(std::shared_ptr<detail::OpBinder> binder) : binder_(std::move(binder)) {}
+
   std::shared_ptr<detail::OpBinder> binder_;
 };
 

@@ -28,10 +28,11 @@ enum class TuneMode {
   on_demand,  ///< Time the candidates when a problem is first seen.
 };
 
-/// Called from any thread, one message at a time.
+/// Called from any thread, one message at a time. It must not call Warpkiln. Destroying the last of a runtime and its
+/// templates, specialisations and ops waits for a call in progress, and none follows.
 using LogCallback = std::function<void(LogLevel, std::string_view)>;
 
-/// A field that is set wins over its environment variable.
+/// A field that is set wins over its environment variable. Later versions add fields at the end.
 struct Options {
   std::optional<std::filesystem::path> cache_dir{};  ///< WARPKILN_CACHE_DIR. An empty path turns the disk cache off.
   std::optional<std::uint64_t> cache_max_size{};     ///< WARPKILN_CACHE_MAX_SIZE, in bytes.
@@ -46,17 +47,16 @@ struct Options {
   std::chrono::milliseconds compile_wait = std::chrono::seconds(30);
 
   std::optional<std::vector<std::filesystem::path>> bundles{};  ///< WARPKILN_BUNDLES. Earlier ones are tried first.
-  /// Bundles in memory, tried after the files. Like what `log` refers to, they must outlive the runtime, all
-  /// that was made from it, and any compile that it left running: with futures or `background`, keep them until exit.
+  /// Bundles in memory, tried after the files. They must outlive the runtime and its templates, specialisations and
+  /// ops, and last until its futures are ready. A background compile does not use them.
   std::vector<std::span<const std::byte>> bundle_images{};
   /// WARPKILN_TRUSTED_KEYS: public key files. With any set, bundles and the remote serve only what one signed.
   std::optional<std::vector<std::filesystem::path>> trusted_keys{};
   std::optional<std::filesystem::path> record{};  ///< WARPKILN_RECORD. An empty path turns recording off.
-
-  TuneOptions tuning{};  ///< For `Runtime::tune` and for tuning on demand.
-
   /// WARPKILN_REMOTE: the `redis://`, `s3://` or `http(s)://` URL of a cache that machines share. Empty turns it off.
   std::optional<std::string> remote{};
+
+  TuneOptions tuning{};  ///< For `Runtime::tune` and for tuning on demand.
 };
 
 }  // namespace warpkiln

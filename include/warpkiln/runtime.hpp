@@ -20,11 +20,11 @@ struct Counters {
   std::uint64_t memory_hits = 0;
   std::uint64_t bundle_hits = 0;
   std::uint64_t cache_hits = 0;
+  std::uint64_t remote_hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t compiles = 0;
   std::uint64_t compile_failures = 0;
   double compile_seconds = 0;
-  std::uint64_t remote_hits = 0;
 };
 
 /// Owns the caches and the compile threads. Copies share them; all members are safe to call from any thread.

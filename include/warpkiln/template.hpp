@@ -21,8 +21,6 @@ class TemplateLauncher;
 /// A template with its compile-time parameters fixed. Each launch picks the tuned kernel for its sizes.
 class WARPKILN_API Specialisation {
  public:
-  explicit Specialisation(std::shared_ptr<detail::TemplateLauncher> launcher) : launcher_(std::move(launcher)) {}
-
   /// `args` are the manifest's arguments in order, less those that it computes.
   template <class... Args>
   void launch(Stream stream, Sizes sizes, const Args&... args) const {
@@ -37,20 +35,24 @@ class WARPKILN_API Specialisation {
   std::future<Kernel> kernel_async(Sizes sizes) const;
 
  private:
+  friend class Template;
+  explicit Specialisation(std::shared_ptr<detail::TemplateLauncher> launcher) : launcher_(std::move(launcher)) {}
+
   std::shared_ptr<detail::TemplateLauncher> launcher_;
 };
 
 /// A manifest and its source, as they were when loaded.
 class WARPKILN_API Template {
  public:
-  Template(std::shared_ptr<detail::Engine> engine, std::shared_ptr<const detail::TemplateDefinition> definition)
-      : engine_(std::move(engine)), definition_(std::move(definition)) {}
-
   const std::string& name() const noexcept;
   /// Sets static parameters; naming a tunable pins it. Compiles nothing yet.
   Specialisation specialise(const Params& params = {}) const;
 
  private:
+  friend class Runtime;
+  Template(std::shared_ptr<detail::Engine> engine, std::shared_ptr<const detail::TemplateDefinition> definition)
+      : engine_(std::move(engine)), definition_(std::move(definition)) {}
+
   std::shared_ptr<detail::Engine> engine_;
   std::shared_ptr<const detail::TemplateDefinition> definition_;
 };

@@ -3,8 +3,8 @@
  * - A function that can fail returns a status; warpkiln_last_error() then says why. A failure leaves a null handle.
  * - Any thread may use any handle. Handles may be destroyed in any order, and destroying null does nothing.
  * - Nothing passed in is read after the call returns, except device memory, bundle images and the log's context.
- *   The last two must outlive the runtime and all that it made; with background compiles, which may outlast those,
- *   keep them until the process ends.
+ *   The last two must outlive the runtime and its templates, specialisations and ops. A background compile may
+ *   outlast those, but uses neither.
  * - An array is a pointer and a count; the pointer may be null when the count is zero.
  * - A struct that begins with `struct_size` may grow at its end. Zero all of it, then set that field to its sizeof.
  *   Zero in any other field means the default. Every other struct, and every constant, is fixed for good.
@@ -120,6 +120,7 @@ typedef struct warpkiln_options {
   const char* const* trusted_keys; /**< WARPKILN_TRUSTED_KEYS. */
   size_t trusted_key_count;
   const char* record;        /**< WARPKILN_RECORD. "" turns recording off. */
+  const char* remote;        /**< WARPKILN_REMOTE. "" turns it off. */
   const char* nvrtc;         /**< WARPKILN_NVRTC. */
   int32_t compile;           /**< WARPKILN_COMPILE. */
   int32_t tune;              /**< WARPKILN_TUNE. */
@@ -129,7 +130,6 @@ typedef struct warpkiln_options {
   void* log_context;
   uint32_t compile_threads;
   uint32_t compile_wait_ms; /**< How long to wait for another process that is compiling the same kernel. */
-  const char* remote;       /**< WARPKILN_REMOTE. "" turns it off. */
 } warpkiln_options;
 
 /** Where requested kernels came from. A launch that finds its kernel already loaded counts nothing. */
@@ -138,11 +138,11 @@ typedef struct warpkiln_counters {
   uint64_t memory_hits;
   uint64_t bundle_hits;
   uint64_t cache_hits;
+  uint64_t remote_hits;
   uint64_t misses;
   uint64_t compiles;
   uint64_t compile_failures;
   double compile_seconds;
-  uint64_t remote_hits;
 } warpkiln_counters;
 
 /** Owns the caches and the compile threads. */

@@ -1,3 +1,4 @@
+// The C++ interface. Include this header: what the others hold may move between them. `detail` is private.
 #pragma once
 
 #include "warpkiln/error.hpp"

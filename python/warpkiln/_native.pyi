@@ -49,8 +49,16 @@ class Template:
 class Op:
     """An op of the kernel library with its attributes fixed, from `Runtime.op`."""
 
-    def run(self, *, stream: object = None, workspace: object = None, **tensors: object) -> None:
-        """Enqueues the op. Outputs are among `tensors`."""
+    def run(
+        self, *, stream: object = None, workspace: object = None, prepared: object = None, **tensors: object
+    ) -> None:
+        """Enqueues the op. Outputs are among `tensors`. With `prepared`, it takes the weights that are packed there."""
+
+    def prepare(self, *, prepared: object, stream: object = None, **tensors: object) -> None:
+        """Packs the weights into `prepared`, for any `run` that differs only in its activations and row counts."""
+
+    def prepared_bytes(self, *, stream: object = None, **tensors: object) -> int:
+        """The memory that `prepare` fills; zero if the op packs nothing."""
 
     def workspace_bytes(self, *, stream: object = None, **tensors: object) -> int:
         """The scratch memory that `run` needs for these tensors; often zero."""

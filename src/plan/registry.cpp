@@ -16,29 +16,30 @@ bool is_builtin_template(std::string_view name) {
 
 std::shared_ptr<const OpDefinition> Registry::op(std::string_view name) {
   if (find_named(entries_, name) == nullptr) reject("{}", unknown_name("op", name, op_names()));
-  return std::static_pointer_cast<const OpDefinition>(find(name));
+  return std::static_pointer_cast<const OpDefinition>(builtin(name));
+}
+
+std::shared_ptr<const Definition> Registry::builtin(std::string_view name) {
+  const Lock lock(mutex_);
+  if (const auto known = builtins_.find(name); known != builtins_.end()) return known->second;
+  if (const OpEntry* entry = find_named(entries_, name)) return builtins_[std::string(name)] = entry->make();
+  if (is_builtin_template(name)) {
+    return builtins_[std::string(name)] = std::make_shared<TemplateDefinition>(KernelTemplate::builtin(name));
+  }
+  Strings names = op_names();
+  for (std::string& each : KernelTemplate::builtin_names()) names.push_back(std::move(each));
+  reject("{}", unknown_name("op or template", name, names));
 }
 
 std::shared_ptr<const Definition> Registry::find(std::string_view name) {
-  const Lock lock(mutex_);
-  if (const auto known = known_.find(name); known != known_.end()) return known->second;
-  if (const OpEntry* entry = find_named(entries_, name)) return known_[std::string(name)] = entry->make();
-  if (is_builtin_template(name)) {
-    return known_[std::string(name)] = std::make_shared<TemplateDefinition>(KernelTemplate::builtin(name));
-  }
-  Strings names = op_names();
-  for (std::string& builtin : KernelTemplate::builtin_names()) names.push_back(std::move(builtin));
-  reject("{}", unknown_name("op or template", name, names));
+  if (auto own = loaded(name)) return own;
+  return builtin(name);
 }
 
 std::shared_ptr<const TemplateDefinition> Registry::load(const fs::path& folder) {
   auto definition = std::make_shared<const TemplateDefinition>(KernelTemplate::load(folder));
   const Lock lock(mutex_);
   loaded_[definition->name()] = definition;
-  // A later release may add a built-in of this name, so a clash is no error; the built-in just keeps the name.
-  if (find_named(entries_, definition->name()) == nullptr && !is_builtin_template(definition->name())) {
-    known_[definition->name()] = definition;
-  }
   return definition;
 }
 

@@ -21,11 +21,13 @@ class Registry {
   explicit Registry(std::span<const OpEntry> ops) : entries_(ops) {}
 
   std::shared_ptr<const OpDefinition> op(std::string_view name);
-  /// An op, a built-in template, or a template that was loaded.
+  /// An op or a built-in template.
+  std::shared_ptr<const Definition> builtin(std::string_view name);
+  /// A template that was loaded, else a built-in: one that a later release adds must not take a user's name.
   std::shared_ptr<const Definition> find(std::string_view name);
   /// Reads a user's template and registers it, in place of any earlier one of its name.
   std::shared_ptr<const TemplateDefinition> load(const fs::path& folder);
-  /// The user's template of this name, even if a built-in has the name too; null if none was loaded.
+  /// Null if no template of this name was loaded.
   std::shared_ptr<const TemplateDefinition> loaded(std::string_view name);
 
   Strings op_names() const { return names_of(entries_); }
@@ -33,7 +35,7 @@ class Registry {
  private:
   std::span<const OpEntry> entries_;
   Mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Definition>, std::less<>> known_;
+  std::map<std::string, std::shared_ptr<const Definition>, std::less<>> builtins_;
   std::map<std::string, std::shared_ptr<const TemplateDefinition>, std::less<>> loaded_;
 };
 

@@ -11,11 +11,6 @@ namespace {
 
 constexpr std::size_t kMostSourceBytes = std::size_t{256} << 20;
 
-/// NVRTC resolves these against the file system whatever its options are.
-bool escapes(const fs::path& name) {
-  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
-}
-
 /// The toolkit's own headers belong to the compiler's identity, not to the recipe. Projects copy its half types, but
 /// not its host interface.
 bool is_toolkit_folder(const fs::path& folder) {
@@ -38,7 +33,8 @@ class SourceReader {
     if (is_file(main)) by_path_.emplace(fs::canonical(main), 0);
     for (const std::string& name : request.pre_includes) {
       const auto resolved = resolve(files_.front(), {name});
-      if (!resolved && escapes(name)) reject("cannot find '{}', which --pre-include names; check the path", name);
+      if (!resolved && escapes_folder(name))
+        reject("cannot find '{}', which --pre-include names; check the path", name);
       pre_includes_.push_back(resolved.value_or(name));
     }
   }
@@ -113,7 +109,7 @@ class SourceReader {
     const auto [entry, is_new] = by_path_.emplace(fs::canonical(path), files_.size());
     if (is_new) {
       const fs::path name = wanted_name.lexically_normal();
-      add_file(path, unused_name(escapes(name) ? name.filename() : name), read_text(path), includer.depth + 1);
+      add_file(path, unused_name(escapes_folder(name) ? name.filename() : name), read_text(path), includer.depth + 1);
     }
     return files_[entry->second].name;
   }
@@ -166,8 +162,9 @@ class SourceReader {
       }
       const auto& [name, angled, begin, end] = **header;
       const auto resolved = resolve(file, **header);
-      if (!resolved && escapes(name) && includes) return fmt::format("#error cannot open source file \"{}\"", name);
-      const std::string renamed = resolved.value_or(escapes(name) ? "no such file" : name);
+      if (!resolved && escapes_folder(name) && includes)
+        return fmt::format("#error cannot open source file \"{}\"", name);
+      const std::string renamed = resolved.value_or(escapes_folder(name) ? "no such file" : name);
       body.replace(begin, end - begin, angled && !resolved ? "<" + renamed + ">" : "\"" + renamed + "\"");
     }
     if (body == directive.body) return std::nullopt;
@@ -213,6 +210,10 @@ class SourceReader {
 };
 
 }  // namespace
+
+bool escapes_folder(const fs::path& name) {
+  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
+}
 
 std::shared_ptr<const SourceSet> read_sources(const SourceRequest& request) {
   if (request.file.empty() && request.text.empty()) reject("the source is empty; give its text or its file");

@@ -24,6 +24,9 @@ struct SourceRequest {
   void add_options(const Strings& words, const fs::path& base);
 };
 
+/// NVRTC resolves such a name against the file system, whatever its options are.
+bool escapes_folder(const fs::path& name);
+
 /// Reads the main file and every user header that it can reach, and renames each include to a name within the set.
 std::shared_ptr<const SourceSet> read_sources(const SourceRequest& request);
 

@@ -76,12 +76,6 @@ void for_each_combination(const Params& params, const Visit& visit) {
 
 }  // namespace
 
-std::vector<Params> expand_params(const Params& params) {
-  std::vector<Params> combinations;
-  for_each_combination(params, [&](const Params& combination) { combinations.push_back(combination); });
-  return combinations;
-}
-
 Requests expand_requests(const std::shared_ptr<const Definition>& definition, const Params& params) {
   Params lists = params;
   std::erase_if(lists, [&](const auto& param) { return is_text_param(*definition, param.first); });

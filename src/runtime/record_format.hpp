@@ -12,6 +12,8 @@
 /// The lines of a record; docs/formats.md describes them.
 namespace warpkiln::detail {
 
+inline constexpr std::int64_t kRecordFormat = 1;
+
 struct RecordLine {
   std::string id;  // A record needs one line of each id.
   std::string text;

@@ -13,10 +13,9 @@ class Engine;
 /// copy of its name in a record.
 Requests read_requests(Engine& engine, const fs::path& file);
 
-/// Every combination of the values, each of which may be a list (`1024,4096`), a range with a step (`64..256:64`), a
-/// range with a factor (`1024..65536:x2`) or a list of ranges. The last name varies fastest.
-std::vector<Params> expand_params(const Params& params);
-/// A request for each combination. A text is one value, whatever is in it.
+/// A request for every combination of the values, each of which may be a list (`1024,4096`), a range with a step
+/// (`64..256:64`), a range with a factor (`1024..65536:x2`) or a list of ranges. The last name varies fastest. A text
+/// is one value, whatever is in it.
 Requests expand_requests(const std::shared_ptr<const Definition>& definition, const Params& params);
 
 /// Replaces each text that is `@FILE` by that file, found from `folder`. It is for what people type: a record, a bundle

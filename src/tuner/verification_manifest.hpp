@@ -7,7 +7,7 @@
 
 namespace warpkiln::detail {
 
-/// Which sources of which kernels were seen to be right on one card; docs/tuning.md gives the format.
+/// Which sources of which kernels were seen to be right on one card; docs/formats.md gives the format.
 struct VerificationManifest {
   static constexpr std::string_view kFileName = "verification.manifest.json";
 

@@ -154,7 +154,7 @@ TEST_CASE("verify says whether a bundle covers a record on a GPU") {
   CHECK_THAT(missing("80", 1).at(0).at("message").text(), has("it is for sm_90, not for sm_80"));
   site.json({"compile", site.folder(), "WIDTH=2", "--arch", "90"}, 0, {{"WARPKILN_RECORD", site.record()}});
   REQUIRE(missing("90", 1).size() == Deployment::kKernels);
-  CHECK(missing("90", 1)[0].at("request").text() == "fill WIDTH=2");
+  CHECK(missing("90", 1)[0].at("problem").text() == "fill WIDTH=2");
 }
 
 TEST_CASE("an entry that does not fit is compiled instead, and explain says why") {

@@ -53,6 +53,35 @@ TEST_CASE("hits, misses and pinned tunables are recorded") {
   CHECK(requests[1].describe() == "fill THREADS=32 WIDTH=1 count=10");
 }
 
+TEST_CASE("a line about internals that have since changed is left out, and the rest of its record is read") {
+  const Deployment site;
+  const Environment recording{{"WARPKILN_RECORD", site.record()}, {"WARPKILN_COMPILE", "off"}};
+  site.json({"compile", "copy_strided", "--arch", "90"}, 1, recording);
+  site.json({"compile", "gated_gemm", "STAGES=2", "--arch", "80"}, 1, recording);
+  site.json({"compile", "gated_gemm", "--arch", "80"}, 1, recording);
+  REQUIRE(read_record(site).size() == 3);
+
+  const std::string record = read_file(site.record());
+  detail::write_file(site.record(), replaced(replaced(record, "copy_strided", "retired"), "STAGES", "RETIRED"));
+  CHECK(read_record(site).size() == 1);
+  CHECK(site.log.warnings().size() == 2);
+
+  detail::write_file(site.record(), record + R"({"format":1,"kind":"problem","name":"misspelt"})" + "\n");
+  CHECK_THAT(error_of([&] { read_record(site); }), has("misspelt"));
+}
+
+TEST_CASE("a template keeps its name when a built-in has it too, and a record tells them apart") {
+  const Deployment site;
+  const fs::path manifest = site.folder() / "kernel.json";
+  detail::write_file(
+      manifest, replaced(read_file(manifest), R"("fill")", R"("transition", "source": "fill.cu", "entry": "fill")"));
+  site.files.write(site.record(), R"({"format":1,"kind":"problem","name":"transition"})");
+  const auto engine = detail::make_engine(site.options());
+  const auto own = engine->registry().load(site.folder());
+  CHECK(engine->registry().find("transition") == own);
+  CHECK(detail::read_requests(*engine, site.record()).at(0).problem->definition == engine->registry().op("transition"));
+}
+
 TEST_CASE("plain source replays to the host's key once its files are gone") {
   const Deployment site;
   site.files.write("code/deep/inner.h", "// caf\xE9 in Latin-1\nconstexpr int kInner = 3;\n");

@@ -5,13 +5,24 @@
 #include "deploy/deployment.hpp"
 #include "runtime/replay.hpp"
 #include "runtime/workload.hpp"
+#include "support/kernels.hpp"
 
 namespace warpkiln::test {
 namespace {
 
 std::string expanded(const Params& params) {
+  const Scratch files;
+  const auto probe = detail::Registry({}).load(write_template(files, R"(
+    "static": {"A": {"type": "int", "default": 0}, "B": {"type": "dtype", "default": "f32"},
+               "K": {"type": "int", "default": 0}, "M": {"type": "int", "default": 0, "min": -1}},
+    "launch": {"grid": 1, "block": 1}, "arguments": [])",
+                                                              "__global__ void probe() {}"));
   Strings lines;
-  for (const Params& each : detail::expand_params(params)) lines.push_back(detail::format_params(each));
+  for (const detail::Request& request : detail::expand_requests(probe, params)) {
+    Params given = request.problem->statics;
+    std::erase_if(given, [&](const auto& param) { return !params.contains(param.first); });
+    lines.push_back(detail::format_params(given));
+  }
   return detail::join(lines, "; ");
 }
 
@@ -27,7 +38,7 @@ TEST_CASE("lists and ranges expand to every combination") {
   CHECK(expanded({{"K", "64..200:64"}}) == "K=64; K=128; K=192");
   CHECK(expanded({{"M", "2..32:x4,7,-1..0"}}) == "M=2; M=8; M=32; M=7; M=-1; M=0");
   CHECK(expanded({{"M", "4611686018427387904..9223372036854775807:*2"}}) == "M=4611686018427387904");
-  CHECK(detail::expand_params({}).size() == 1);
+  CHECK(expanded({{"A", 1}}) == "A=1");
 
   const auto complaint = [](const Params& params) { return error_of([&] { expanded(params); }); };
   CHECK_THAT(complaint({{"K", "8..1"}}), has("K: ") && has("backwards"));
@@ -62,17 +73,19 @@ TEST_CASE("a workload names ops, templates and source, from its own folder") {
   CHECK_THAT(complaint(R"({"params": {}})"), has("give one of"));
 }
 
-TEST_CASE("the example workloads plan for every supported GPU") {
+TEST_CASE("the example workloads plan at every size") {
   const Sandbox sandbox;
   const auto engine = detail::make_engine(sandbox.options());
+  std::vector<detail::Target> targets{{90}};
+  if (full_run()) targets.insert(targets.end(), {{80}, {89}, {100}});
   int files = 0;
   for (const auto& file : fs::directory_iterator(source_dir() / "examples/workloads")) {
     INFO(file.path());
     ++files;
     const auto requests = detail::read_requests(*engine, file);
-    const auto replay = detail::plan_replay(*engine, requests, {{80}, {89}, {90}, {100}}, engine->book());
+    const auto replay = detail::plan_replay(*engine, requests, targets, engine->book());
     for (const auto& failure : replay.failures) FAIL_CHECK(failure.message);
-    CHECK(replay.kernels.size() >= 4 * detail::distinct_requests(requests).size());
+    CHECK(replay.kernels.size() >= targets.size() * detail::distinct_requests(requests).size());
   }
   CHECK(files >= 3);
 }
@@ -117,7 +130,7 @@ TEST_CASE("prewarm reports what fails and goes on") {
   CHECK(counts(result) == "4 compiled, 0 cached, 6 failed");
   const auto failures = result.at("failures").items();
   CHECK_THAT(failures.front().at("message").text(), has("cannot run on sm_75"));
-  CHECK(failures[1].at("request").text() == "fill WIDTH=13");
+  CHECK(failures[1].at("problem").text() == "fill WIDTH=13");
   CHECK_THAT(failures[1].at("message").text(), has("unlucky") && has("fill.cu(2)"));
 }
 

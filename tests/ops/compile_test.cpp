@@ -42,8 +42,8 @@ struct Library : Sandbox {
     return artifact->spill_bytes;
   }
 
-  /// Plans them all. Short of a full run it compiles up to `most` kernels each of one in `turns` of the templates.
-  void check_defaults_compile(int sm, std::size_t most, std::size_t turn = 0, std::size_t turns = 1) const {
+  /// Plans them all. Short of a full run it compiles the first kernel of one in `turns` of the templates.
+  void check_defaults_compile(int sm, std::size_t turn = 0, std::size_t turns = 1) const {
     const auto& known = engine->compiler().nvrtc().sms;
     if (std::find(known.begin(), known.end(), sm) == known.end()) return skip("this NVRTC is too old for the GPU");
     StepsByKernel steps;
@@ -54,7 +54,7 @@ struct Library : Sandbox {
     }
     for (std::size_t index = 0; const auto& [name, kernels] : steps) {
       if (!full_run() && index++ % turns != turn) continue;
-      for (const Step& step : std::span(kernels).first(full_run() ? kernels.size() : std::min(most, kernels.size()))) {
+      for (const Step& step : std::span(kernels).first(full_run() ? kernels.size() : 1)) {
         CAPTURE(name, format_params(step.space.statics()), sm);
         // A config that won on the GPU did so with whatever few words it spills.
         CHECK(check_compiles(step, sm) <= (step.choice.match == Choice::Match::other_card ? 64 : 0));
@@ -79,16 +79,16 @@ TEST_CASE_METHOD(Library, "every op and template compiles by default for each GP
   start();
   constexpr std::array kOtherGpus{80, 86, 89, 100, 120};
   const std::size_t turn = GENERATE_COPY(range(std::size_t{0}, kOtherGpus.size()));
-  check_defaults_compile(kOtherGpus.at(turn), 1, turn, kOtherGpus.size());
-  if (turn == 0) check_defaults_compile(90, 4);
+  check_defaults_compile(kOtherGpus.at(turn), turn, kOtherGpus.size());
+  if (turn == 0) check_defaults_compile(90);
 }
 
 TEST_CASE_METHOD(Library, "every op and template compiles by default with NVRTC 12.4") {
   if (!is_file(oldest_nvrtc())) return skip("tools/test.sh installs NVRTC 12.4");
   start(oldest_nvrtc());
   REQUIRE(engine->compiler().nvrtc().version == 12040);
-  check_defaults_compile(90, 1);
-  if (full_run()) check_defaults_compile(80, 1);
+  check_defaults_compile(90);
+  if (full_run()) check_defaults_compile(80);
 }
 
 TEST_CASE_METHOD(Library, "every op's flags, precisions and back ends compile together") {
@@ -101,7 +101,9 @@ TEST_CASE_METHOD(Library, "every op's flags, precisions and back ends compile to
     REQUIRE_FALSE(cases.empty());
     for (const OpCase& each : cases) add_steps(steps, name, each, 90);
   }
-  for (const auto& [name, kernels] : steps) {
+  // `warpkiln verify` compiles them all on a GPU, so a sample will do here.
+  for (std::size_t index = 0; const auto& [name, kernels] : steps) {
+    if (!full_run() && index++ % 4 != 0) continue;
     for (const Step& step : full_run() ? std::span(kernels) : std::span(&most_unusual(kernels), 1)) {
       CAPTURE(name, format_params(step.space.statics()));
       check_compiles(step, 90);

@@ -1,5 +1,4 @@
 // What a remote's users write and read, with no server.
-#include "ops/library.hpp"
 #include "remote/envelope.hpp"
 #include "remote/servers.hpp"
 #include "runtime/job_format.hpp"
@@ -78,28 +77,24 @@ TEST_CASE("no byte of a signed envelope can change, nor can its name") {
   CHECK_THROWS_WITH(open_envelope("other", forged, keys), has("signature of other is false"));
 }
 
-TEST_CASE("every op's kernels come through a job unchanged, and count as built in") {
+TEST_CASE("every built-in template comes through a job unchanged, and counts as built in") {
   const Sandbox sandbox;
   const auto engine = make_engine(sandbox.options());
   std::set<std::string> seen;
-  for (const OpEntry& entry : op_library()) {
-    const auto op = engine->registry().op(entry.name);
-    Params example;
-    for (const ParamSpec& spec : op->schema().statics) {
-      if (!spec.fallback && spec.same_as.empty()) example[spec.name] = spec.example();
-    }
-    const Replay replay = plan_replay(*engine, expand_requests(op, example), {{80}, {90}}, engine->book());
-    for (const Replay::Kernel& kernel : replay.kernels) {
-      if (!seen.insert(kernel.recipe.label.name).second) continue;
-      INFO(kernel.recipe.label.name);
-      const Recipe rebuilt = parse_job(format_job(kernel.recipe));
-      CHECK(rebuilt.id == kernel.recipe.id);
-      CHECK(is_from_known_template(rebuilt, engine->registry()));
+  for (const std::string& name : KernelTemplate::builtin_names()) {
+    INFO(name);
+    SizeValues sizes;
+    const Problem problem = Problem::make(engine->registry().builtin(name), {}, &sizes);
+    const int sm = std::max(80, KernelTemplate::builtin(name)->manifest.min_sm);
+    const Recipe recipe = typical_plan(problem, sizes, {{sm}, engine->book()}).steps.at(0).recipe;
+    seen.insert(recipe.label.name);
+    const Recipe rebuilt = parse_job(format_job(recipe));
+    CHECK(rebuilt.id == recipe.id);
+    CHECK(is_from_known_template(rebuilt, engine->registry()));
 
-      Program changed = rebuilt.program;
-      changed.defines["EXTRA"] = "1";
-      CHECK(!is_from_known_template({changed, rebuilt.arch.sm, rebuilt.constants, rebuilt.label}, engine->registry()));
-    }
+    Program changed = rebuilt.program;
+    changed.defines["EXTRA"] = "1";
+    CHECK(!is_from_known_template({changed, rebuilt.arch.sm, rebuilt.constants, rebuilt.label}, engine->registry()));
   }
   CHECK(seen.contains("gated_gemm_hopper"));
   CHECK(seen.contains("gated_gemm_portable"));

@@ -118,7 +118,7 @@ ReplayCounts run_replay(Engine& engine, Replay& replay,
 Json replay_json(const Replay& replay, const ReplayCounts& counts, double seconds) {
   Json failures = Json::array();
   for (const auto& [request, arch, message] : replay.failures) {
-    failures.push_back({{"request", request}, {"arch", arch}, {"message", message}});
+    failures.push_back({{"problem", request}, {"arch", arch}, {"message", message}});
   }
   return {{"compiled", counts.compiled},      {"cached", counts.cached}, {"remote", counts.remote},
           {"failed", replay.failures.size()}, {"failures", failures},    {"seconds", seconds}};

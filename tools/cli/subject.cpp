@@ -21,7 +21,7 @@ Program read_program(const Invocation& invocation, const std::string& file) {
   if (!entry) reject("name the kernel in '{}' with --entry NAME", file);
   Source source{.file = file, .entry = *entry, .options = invocation.values("--option")};
   for (const std::string& define : invocation.values("--define")) source.options.push_back("-D" + define);
-  for (const std::string& folder : invocation.values("--include")) source.include_dirs.emplace_back(folder);
+  for (const std::string& folder : invocation.values("--include-dir")) source.include_dirs.emplace_back(folder);
   for (const std::string& header : invocation.values("--pre-include")) {
     source.options.push_back("--pre-include=" + header);
   }
@@ -47,20 +47,16 @@ std::vector<Option> subject_options() {
       {{"--arch", Kind::values, "SM", "GPUs to compile for, such as sm_90 or 80,90; default: the first one here"},
        {"--entry", Kind::value, "NAME", "For a .cu file: its kernel, such as axpy or 'reduce<float, 4>'"},
        {"-D,--define", Kind::values, "NAME=VALUE", "For a .cu file: a macro"},
-       {"-I,--include", Kind::values, "DIR", "For a .cu file: a folder of headers"},
+       {"-I,--include-dir", Kind::values, "DIR", "For a .cu file: a folder of headers"},
        {"--pre-include", Kind::values, "FILE", "For a .cu file: a header to read first"},
        {"--option", Kind::values, "OPTION", "For a .cu file: an NVRTC option, as --option=--use_fast_math"}});
   return options;
 }
 
 std::shared_ptr<const Definition> find_definition(Engine& engine, const std::string& what) {
-  if (!is_identifier(what)) return engine.registry().load(what);
-  try {
-    return engine.registry().find(what);
-  } catch (const Error&) {
-    if (!is_folder(what)) throw;
-    return engine.registry().load(what);
-  }
+  // The folder first, so that a built-in which a later release adds cannot take its name.
+  if (!is_identifier(what) || is_file(fs::path(what) / "kernel.json")) return engine.registry().load(what);
+  return engine.registry().find(what);
 }
 
 Problem read_problem(Invocation& invocation, SizeValues& sizes) {
@@ -80,7 +76,7 @@ Subject read_subject(Invocation& invocation) {
     subject.program = read_program(invocation, what);
     return subject;
   }
-  for (const char* key : {"--entry", "--define", "--include", "--pre-include", "--option"}) {
+  for (const char* key : {"--entry", "--define", "--include-dir", "--pre-include", "--option"}) {
     if (invocation.has(key)) reject("{} is for .cu files; '{}' takes key=value parameters", key, what);
   }
   subject.problem = read_problem(invocation, subject.sizes);

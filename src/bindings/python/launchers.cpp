@@ -207,7 +207,8 @@ nb::list SpecialisedTemplate::size_names() const {
 class NamedOp::BoundCall {
  public:
   BoundCall(const NamedOp& op, const nb::kwargs& given)
-      : reader(op.binder_->op().name(), given.contains("stream") ? nb::object(given["stream"]) : nb::none()) {
+      : op_name(op.binder_->op().name()),
+        reader(op_name, given.contains("stream") ? nb::object(given["stream"]) : nb::none()) {
     for (const auto [key, value] : given) reader.offer_stream(value);
     const std::vector<NamedTensor> tensors = op.read_tensors(reader, given);
     const WithoutGil released;
@@ -215,6 +216,18 @@ class NamedOp::BoundCall {
     bound = op.binder_->bind(tensors, reader.stream());
   }
 
+  /// The buffer that was passed as `name`, if any.
+  std::optional<Memory> lent(const nb::kwargs& given, const char* name) {
+    const nb::object buffer = given.contains(name) ? nb::object(given[name]) : nb::none();
+    if (buffer.is_none()) return std::nullopt;
+    const Tensor tensor = reader.read(name, buffer, true);
+    if (!is_contiguous(tensor)) reject("{}: {} is not contiguous; pass a plain buffer", op_name, name);
+    Memory memory{const_cast<void*>(tensor.data()), size_of(tensor.dtype())};
+    for (const std::int64_t size : tensor.shape()) memory.bytes *= static_cast<std::size_t>(size);
+    return memory;
+  }
+
+  const std::string& op_name;
   TensorReader reader;
   std::shared_ptr<const BoundOp> bound;
 };
@@ -230,7 +243,7 @@ std::vector<NamedTensor> NamedOp::read_tensors(TensorReader& reader, const nb::k
   tensors.reserve(given.size());
   for (const auto [key, value] : given) {
     const std::string_view name = text_view(key);
-    if (name == "stream" || name == "workspace" || value.is_none()) continue;
+    if (name == "stream" || name == "workspace" || name == "prepared" || value.is_none()) continue;
     const TensorSpec* spec = find_named(specs_, name);
     tensors.push_back({name, reader.read(name, value, spec != nullptr && spec->role != Role::in)});
   }
@@ -248,29 +261,39 @@ std::size_t NamedOp::workspace_bytes(const nb::kwargs& tensors) const {
   return BoundCall(*this, tensors).bound->workspace_bytes();
 }
 
+std::size_t NamedOp::prepared_bytes(const nb::kwargs& tensors) const {
+  return BoundCall(*this, tensors).bound->prepared_bytes();
+}
+
+void NamedOp::prepare(const nb::kwargs& tensors) const {
+  BoundCall call(*this, tensors);
+  const Memory prepared = call.lent(tensors, "prepared").value_or(Memory());
+  const WithoutGil released;
+  const DeviceScope device(call.reader);
+  call.bound->prepare(call.reader.stream(), prepared);
+}
+
 void NamedOp::run(const nb::kwargs& tensors) const {
   BoundCall call(*this, tensors);
-  const std::string& name = binder_->op().name();
   const std::size_t needed = call.bound->workspace_bytes();
-  nb::object workspace = tensors.contains("workspace") ? nb::object(tensors["workspace"]) : nb::none();
+  const std::optional<Memory> prepared = call.lent(tensors, "prepared");
+  nb::object workspace;
   Memory memory;
-  if (!workspace.is_none()) {
-    const Tensor tensor = call.reader.read("workspace", workspace, true);
-    if (!is_contiguous(tensor)) reject("{}: the workspace is not contiguous; pass a plain buffer", name);
-    memory = {const_cast<void*>(tensor.data()), size_of(tensor.dtype())};
-    for (const std::int64_t size : tensor.shape()) memory.bytes *= static_cast<std::size_t>(size);
-  } else if (needed > 0) {
+  if (const auto lent = call.lent(tensors, "workspace")) {
+    memory = *lent;
+  } else if (needed > (prepared ? call.bound->prepared_bytes() : 0)) {
     workspace = call.reader.allocate(needed + kWorkspacePadding);
     if (workspace.is_none()) {
       reject(
           "{} needs {} bytes of workspace; pass a tensor as workspace=. It is allocated for you only on the current "
           "stream of PyTorch or CuPy",
-          name, needed);
+          call.op_name, needed);
     }
     memory = workspace_within(call.reader.read("workspace", workspace, true), needed);
   }
   const WithoutGil released;
   const DeviceScope device(call.reader);
+  if (prepared) return call.bound->run_prepared(call.reader.stream(), *prepared, memory);
   call.bound->run(call.reader.stream(), memory);
 }
 

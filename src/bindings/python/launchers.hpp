@@ -52,6 +52,8 @@ class NamedOp {
 
   const std::shared_ptr<OpBinder>& binder() const { return binder_; }
   std::size_t workspace_bytes(const nb::kwargs& tensors) const;
+  std::size_t prepared_bytes(const nb::kwargs& tensors) const;
+  void prepare(const nb::kwargs& tensors) const;
   void run(const nb::kwargs& tensors) const;
   void run_on_cpu(const nb::kwargs& tensors) const;
   std::int64_t width(const std::string& tensor) const { return binder_->width(tensor); }

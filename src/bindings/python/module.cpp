@@ -144,7 +144,10 @@ void bind_launchers(nb::module_& module) {
           "specialise(**params): sets static parameters; naming a tunable pins it. Compiles nothing yet.");
 
   nb::class_<NamedOp>(module, "Op", "An op of the kernel library with its attributes fixed.")
-      .def("run", &NamedOp::run, "run(*, stream=None, workspace=None, **tensors): enqueues the op, outputs given.")
+      .def("run", &NamedOp::run,
+           "run(*, stream=None, workspace=None, prepared=None, **tensors): enqueues the op, outputs given.")
+      .def("prepare", &NamedOp::prepare, "prepare(*, prepared, stream=None, **tensors): packs the weights for run.")
+      .def("prepared_bytes", &NamedOp::prepared_bytes, "prepared_bytes(**tensors): the memory that prepare fills.")
       .def("workspace_bytes", &NamedOp::workspace_bytes, "workspace_bytes(**tensors): the scratch memory of run.")
       .def("run_on_cpu", &NamedOp::run_on_cpu, "run_on_cpu(**tensors): runs an equivariant op on host memory.")
       .def("width", &NamedOp::width, "width(tensor): the length of its rows, where the attributes decide it.");

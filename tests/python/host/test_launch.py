@@ -175,6 +175,21 @@ def test_an_op_takes_its_workspace_from_the_caller(driver, runtime):
     assert workspace.address in packs[0].integers and tensors["y"].address in product.integers
 
 
+def test_prepared_weights_are_packed_once(driver, runtime):
+    op = runtime.op("gated_gemm", backend="portable")
+    tensors = {"x": Array(10, 16, dtype="bf16"), "w1": Array(8, 16), "w2": Array(8, 16)}
+    tensors["y"] = Array(10, 8, dtype="bf16")
+    needed = op.prepared_bytes(**tensors)
+    with pytest.raises(warpkiln.ArgumentError, match=f"needs {needed} bytes of prepared memory"):
+        op.prepare(**tensors, prepared=Array(needed - 1, dtype="u8"))
+    prepared = Array(needed, dtype="u8")
+    op.prepare(**tensors, prepared=prepared)
+    assert prepared.address in driver.launches()[0].integers
+    op.run(**tensors, prepared=prepared)
+    (product,) = driver.launches()
+    assert {prepared.address, tensors["y"].address} <= set(product.integers)
+
+
 def test_a_record_becomes_a_bundle_that_serves_with_no_compiler(driver, run, tmp_path, scale_folder):
     def launch(rows, **options):
         runtime = warpkiln.Runtime(**options)

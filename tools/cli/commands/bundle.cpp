@@ -127,7 +127,7 @@ Report verify(Invocation& invocation) {
   const std::vector<ReplayFailure> gaps = gaps_in_cover(invocation, *bundle);
   json["missing"] = Json::array();
   for (const auto& [request, arch, message] : gaps) {
-    json["missing"].push_back({{"request", request}, {"arch", arch}, {"message", message}});
+    json["missing"].push_back({{"problem", request}, {"arch", arch}, {"message", message}});
   }
   text += format_failures(gaps, "Missing");
   text += gaps.empty() ? "Covered: a host compiles nothing\n" : fmt::format("Not covered: {} missing\n", gaps.size());

@@ -101,11 +101,12 @@ Report list(Invocation& invocation) {
   std::string text;
   const auto add = [&](const char* key, const char* title, const Strings& names) {
     Section section(key, title, {"name", "description"});
-    for (const std::string& name : names) section.add({name, engine.registry().find(name)->summary()});
+    for (const std::string& name : names) section.add({name, engine.registry().builtin(name)->summary()});
     section.write(json, text);
   };
   add("ops", "Ops", engine.registry().op_names());
-  add("templates", "Templates, which the ops are built from", KernelTemplate::builtin_names());
+  add("templates", "Templates that the ops are built from; these change between releases",
+      KernelTemplate::builtin_names());
   return {json, text};
 }
 

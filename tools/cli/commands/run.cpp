@@ -29,7 +29,7 @@ Report run(Invocation& invocation) {
            {"params", to_json(problem.params(sizes))},
            {"gpu", bench.stream().device().name},
            {"kernels", kernels},
-           {"error", verdict.error},
+           {"relative_error", verdict.error},
            {"band", verdict.band},
            {"passed", verdict.passed()},
            {"fault", verdict.fault}},

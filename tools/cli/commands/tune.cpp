@@ -140,7 +140,7 @@ class Supervisor {
 
   void give_up(const std::string& why) {
     const std::string problem = problems_[next_++].describe();
-    json_["failures"].push_back({{"problem", problem}, {"error", why}});
+    json_["failures"].push_back({{"problem", problem}, {"message", why}});
     text_ += fmt::format("{}\n  FAILED: {}\n", problem, why);
   }
 

@@ -48,7 +48,7 @@ Report verify(Invocation& invocation) {
                    status.show(fmt::format("Verified {} of {} cases; {} failed", done, total, failures.size()));
                    if (result.verdict.passed()) return;
                    status.say(fmt::format("FAILED {}\n  {}", result.description, result.verdict.fault));
-                   failures.push_back({{"case", result.description}, {"fault", result.verdict.fault}});
+                   failures.push_back({{"problem", result.description}, {"message", result.verdict.fault}});
                  });
   if (results.empty())
     reject("no case matches '{}'; cases read like `gated_gemm K=128 M=385 ... dtype=bf16`", filter.text);

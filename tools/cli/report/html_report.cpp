@@ -155,7 +155,7 @@ std::string html_report(std::string_view title, const Json& document) {
   for (const Json& failure : document.value("failures", Json::array())) {
     body += fmt::format(R"(<p class="wrong">{} failed: {}</p>)"
                         "\n",
-                        text(failure, "problem"), text(failure, "error"));
+                        text(failure, "problem"), text(failure, "message"));
   }
   return fmt::format(R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

@@ -1,70 +1,17 @@
-#include "runtime/record_format.hpp"
-
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
-#include "recipe/directives.hpp"
-#include "recipe/source_reader.hpp"
+#include "runtime/record_format.hpp"
+#include "runtime/recorded_program.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
-constexpr std::int64_t kRecordFormat = 1;
 constexpr std::string_view kLineOpening = R"({"format":)";
-constexpr std::size_t kShortIdLength = 16;
 constexpr std::size_t kMostSourceBytes = std::size_t{1} << 30;  // Over all the distinct sets of files in a record.
-
-bool escapes(const fs::path& name) {
-  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
-}
-
-void check_settings(const Program& program) {
-  program.check();
-  const Strings& options = program.options;
-  SourceRequest canonical;
-  canonical.add_options(options, ".");
-  if (canonical.options != options) {
-    reject("the options '{}' are not as Warpkiln records them; record the source again", join(options, " "));
-  }
-  for (const std::string& option : options) {
-    const std::string name = option.substr(0, option.find('='));
-    if (name.ends_with("-time") || name.ends_with("-time-trace") || option.find("-file") != std::string::npos) {
-      reject("the option {} names a file of one machine; remove it", option);
-    }
-  }
-}
-
-/// The id of a recipe covers its own files alone, so a recorded program may read no others.
-void check_self_contained(const SourceSet& sources) {
-  if (sources.untracked) reject("{}; name the file in a plain #include", sources.untracked->reason);
-  const auto check_name = [](const std::string& name) {
-    if (escapes(name) || name.find_first_of("\"\n") != std::string::npos) {
-      reject("the file '{}' lies outside the record; record the source again", name);
-    }
-  };
-  for (const std::string& name : sources.pre_includes) check_name(name);
-  for (const SourceFile& file : sources.files) {
-    check_name(file.name);
-    for (const Directive& directive : scan_directives(file.text)) {
-      bool plain = directive.name != "include_next" && directive.name != "import" && directive.name != "embed";
-      for (const auto& header : header_names(directive)) plain = plain && header && !escapes(header->name);
-      if (plain) continue;
-      reject("`#{} {}` in {} may read a file outside the record; record the source again", directive.name,
-             directive.body, file.name);
-    }
-  }
-}
-
-/// JSON holds only UTF-8, and source with one Latin-1 comment must still come back byte for byte.
-Json write_bytes(const std::string& bytes) {
-  Json text = bytes;
-  const bool is_utf8 = dump(text) == text.dump(-1, ' ', false, Json::error_handler_t::ignore);
-  return is_utf8 ? text : Json{{"hex", to_hex(bytes)}};
-}
 
 std::string read_bytes(const JsonField& field) {
   if (!field.is_object()) return field.text();
@@ -80,47 +27,6 @@ std::string read_bytes(const JsonField& field) {
   }
   return bytes;
 }
-
-class LineWriter {
- public:
-  void add(std::string_view kind, const std::string& id, const Json& fields) {
-    Json line{{"format", kRecordFormat}, {"kind", kind}, {"id", id}};
-    line.update(fields);
-    lines_.push_back({id, dump(line)});
-  }
-
-  std::string add_text(const SourceFile& file) {
-    add("text", file.digest.hex(), {{"text", write_bytes(file.text)}});
-    return file.digest.hex();
-  }
-
-  Json add_program(const Program& program) {
-    check_self_contained(*program.sources);
-    check_settings(program);
-    Json fields{{"entry", program.entry}, {"files", Json::array()}};
-    for (const SourceFile& file : program.sources->files) {
-      fields["files"].push_back({{"name", write_bytes(file.name)}, {"text", add_text(file)}});
-    }
-    for (const std::string& name : program.sources->pre_includes) fields["pre_includes"].push_back(write_bytes(name));
-    for (const auto& [name, value] : program.defines) fields["defines"][name] = write_bytes(value);
-    for (const std::string& option : program.options) fields["options"].push_back(write_bytes(option));
-    if (program.arch_specific) fields["arch_specific"] = true;
-    return fields;
-  }
-
-  std::string add_template(const KernelTemplate& kernel) {
-    const std::string manifest = add_text({"kernel.json", kernel.manifest_text});
-    Json fields = add_program(kernel.program);
-    fields["manifest"] = manifest;
-    add("template", kernel.hash.hex(), fields);
-    return kernel.hash.hex();
-  }
-
-  std::vector<RecordLine> finish() { return std::move(lines_); }
-
- private:
-  std::vector<RecordLine> lines_;
-};
 
 /// Only comments, if anything. Files that were joined have a byte-order mark at the start of each.
 bool is_blank(std::string_view line) {
@@ -169,10 +75,16 @@ class RecordReader {
     }
   }
 
-  Requests finish() {
+  Requests finish(Log& log) {
     Requests requests;
     for (const JsonField& line : request_lines_) {
-      requests.push_back(line.at("kind").text() == "source" ? Request{.program = program(line, {})} : problem(line));
+      try {
+        requests.push_back(line.at("kind").text() == "source" ? Request{.program = program(line, {})} : problem(line));
+      } catch (const Error& error) {
+        // Built-in templates and their tunables change between releases, and an old record must still open.
+        if (const auto internal = line.find("internal"); !internal || !internal->flag()) throw;
+        log.warn("{}. The line names the internals of another version, and is left out", error.what());
+      }
     }
     return requests;
   }
@@ -230,14 +142,14 @@ class RecordReader {
     for (const JsonField& define : line.members_of("defines")) program.defines[define.key()] = read_bytes(define);
     for (const JsonField& option : line.items_of("options")) program.options.push_back(read_bytes(option));
     if (const auto specific = line.find("arch_specific")) program.arch_specific = specific->flag();
-    within(line.place(), [&] { check_settings(program); });
+    within(line.place(), [&] { check_recorded_settings(program); });
     return program;
   }
 
   std::shared_ptr<const Definition> definition(const JsonField& line) {
     const std::string name = line.at("name").text();
     const auto id = line.find("template");
-    if (!id) return within(line.place(), [&] { return registry_.find(name); });
+    if (!id) return within(line.place(), [&] { return registry_.builtin(name); });
     if (auto loaded = registry_.loaded(name)) return loaded;
     auto& definition = templates_[id->text()];
     if (!definition) {
@@ -250,7 +162,7 @@ class RecordReader {
   }
 
   Request problem(const JsonField& line) {
-    line.allow_only({"format", "kind", "id", "name", "template", "params", "sizes"});
+    line.allow_only({"format", "kind", "id", "name", "template", "internal", "params", "sizes"});
     Params params;
     for (const char* group : {"params", "sizes"}) {
       for (const JsonField& field : line.members_of(group)) {
@@ -273,39 +185,6 @@ class RecordReader {
 };
 
 }  // namespace
-
-std::string record_id(const Request& request) {
-  Hasher hasher;
-  if (request.problem) {
-    hasher.add(identity_of(*request.problem));
-    const auto& specs = request.problem->definition->schema().sizes;
-    for (std::size_t index = 0; index < specs.size(); ++index) hasher.add(specs[index].bucket_of(request.sizes[index]));
-  } else {
-    const Program& program = request.program.value();
-    hasher.add(program.sources->digest).add(program.entry).add(program.arch_specific ? 1 : 0);
-    hasher.add(program.defines.size());
-    for (const auto& [name, value] : program.defines) hasher.add(name).add(value);
-    for (const std::string& option : program.options) hasher.add(option);
-  }
-  return hasher.finish().hex().substr(0, kShortIdLength);
-}
-
-std::vector<RecordLine> record_lines(const Request& request) {
-  LineWriter writer;
-  if (!request.problem) {
-    writer.add("source", record_id(request), writer.add_program(request.program.value()));
-    return writer.finish();
-  }
-  const Problem& problem = *request.problem;
-  Json fields{{"name", problem.definition->name()}};
-  if (const auto kernel = users_template(problem)) fields["template"] = writer.add_template(*kernel);
-  fields["params"] = to_json(problem.params());
-  fields["sizes"] = Json::object();
-  const auto& specs = problem.definition->schema().sizes;
-  for (std::size_t index = 0; index < specs.size(); ++index) fields["sizes"][specs[index].name] = request.sizes[index];
-  writer.add("problem", record_id(request), fields);
-  return writer.finish();
-}
 
 std::string read_line_id(std::string_view line, const std::string& origin) {
   return is_blank(line) ? "" : parse_line(line, origin).text_or("id", "");
@@ -345,7 +224,7 @@ Requests parse_record(std::string_view text, const std::string& origin, Registry
       reader.add(parse_line(line, place));
     }
   }
-  return reader.finish();
+  return reader.finish(log);
 }
 
 }  // namespace warpkiln::detail
