@@ -102,6 +102,15 @@ WARPKILN_INLINE float sigmoid(float value) { return fast_reciprocal(1.0F + fast_
 
 WARPKILN_INLINE float silu(float value) { return value * sigmoid(value); }
 
+/// With one special function rather than two, but an error relative to `value`, not to the result. It is for hidden
+/// channels that are rounded to bf16 and summed.
+WARPKILN_INLINE float coarse_silu(float value) {
+  const float half = 0.5F * value;
+  float slope;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half));
+  return fmaf(half, slope, half);
+}
+
 WARPKILN_INLINE float infinity() { return __uint_as_float(0x7F800000U); }
 
 /// Lets the next kernel be launched, if it starts early.

@@ -31,7 +31,9 @@ struct alignas(16) Piece {
   }
 
   WARPKILN_INLINE float operator[](int index) const { return unpack<T>(words[index / kPerWord], index % kPerWord); }
-  WARPKILN_INLINE void store(T* address) const { *reinterpret_cast<Piece*>(address) = *this; }
+  WARPKILN_INLINE void store(T* address) const {
+    *reinterpret_cast<uint4*>(address) = {words[0], words[1], words[2], words[3]};
+  }
 };
 
 WARPKILN_INLINE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }

@@ -10,6 +10,26 @@
 
 namespace warpkiln {
 
+/// A ring starts shared memory, and its barriers follow it.
+template <int STAGES, int STAGE_BYTES>
+struct RingCursor {
+  u32 index = 0;
+  u32 parity = 0;
+
+  WARPKILN_INLINE u32 stage() const { return shared_base() + index * STAGE_BYTES; }
+  WARPKILN_INLINE Barrier full() const { return Barrier{shared_base() + STAGES * STAGE_BYTES}[index]; }
+  WARPKILN_INLINE Barrier empty() const { return full()[STAGES]; }
+  /// Of the stage that many before this one.
+  WARPKILN_INLINE Barrier empty_before(u32 back) const {
+    return RingCursor{index - back + (index >= back ? 0 : STAGES)}.empty();
+  }
+  WARPKILN_INLINE void advance() {
+    if (++index < STAGES) return;
+    index = 0;
+    parity ^= 1;
+  }
+};
+
 /// Progress through `next` up to `end`.
 struct Count {
   u32 next;
@@ -22,19 +42,7 @@ struct Count {
 /// memory, or it would cost every thread registers.
 template <int STAGES, int STAGE_BYTES, int THREADS, bool TMA, class Progress = Count, int HELD = 1>
 class Ring {
-  struct Cursor {
-    u32 index = 0;
-    u32 parity = 0;
-
-    WARPKILN_INLINE u32 stage() const { return shared_base() + index * STAGE_BYTES; }
-    WARPKILN_INLINE Barrier full() const { return Barrier{shared_base() + STAGES * STAGE_BYTES}[index]; }
-    WARPKILN_INLINE Barrier empty() const { return full()[STAGES]; }
-    WARPKILN_INLINE void advance() {
-      if (++index < STAGES) return;
-      index = 0;
-      parity ^= 1;
-    }
-  };
+  using Cursor = RingCursor<STAGES, STAGE_BYTES>;
 
   struct Filler {
     Cursor cursor;
@@ -85,10 +93,13 @@ class Ring {
 
   /// Lets go of the stage that was acquired `age` stages before the newest, once what was read from it has been used.
   WARPKILN_INLINE void release(u32 age = 0) const {
-    __syncwarp();
     // With cp.async every reader arrives itself: racecheck does not follow one lane arriving for its warp.
-    const Cursor read{reading_.index - 1 - age + (reading_.index > age ? 0 : STAGES)};
-    if (!TMA || lane_id() == 0) read.empty().arrive();
+    if constexpr (TMA) {
+      reading_.empty_before(age + 1).arrive_for_warp();
+    } else {
+      __syncwarp();
+      reading_.empty_before(age + 1).arrive();
+    }
   }
 
  private:

@@ -12,14 +12,16 @@ WARPKILN_INLINE void activate(Hidden& fragments, const Sums<2 * CHUNK>& sums) {
   Sums<CHUNK> hidden;
 #pragma unroll
   for (int index = 0; index < CHUNK / 2; ++index) {
-    hidden[index] = silu(sums[gate_index<T>(index)]) * sums[value_index<T>(index)];
+    const float gate = sums[gate_index<T>(index)];
+    hidden[index] = (is_same<T, bf16> ? coarse_silu(gate) : silu(gate)) * sums[value_index<T>(index)];
   }
   Product::chain(fragments, hidden);
 }
 
-/// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream.
-template <int CHUNKS>
-WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights) {
+/// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream. `reuse_band` is called once
+/// the band has been read for the last time.
+template <int CHUNKS, class ReuseBand>
+WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights, ReuseBand reuse_band) {
   Sums<2 * CHUNK> sums;
   Hidden hidden;
   Chunk tiles = weights.acquire();
@@ -35,6 +37,7 @@ WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, W
     weights.release(1);
     tiles = next;
   }
+  reuse_band();
   activate(hidden, sums);
   Product::start(results, hidden, tiles.down, true);
   Product::finish(results);

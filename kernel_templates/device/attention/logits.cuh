@@ -41,6 +41,14 @@ class TileMask {
     for (int word = 0; word < S::kTile / 32; ++word) kept_[word] = mask.kept(first_key + 32 * word);
   }
 
+  /// From terms in shared memory. The whole warp must call it.
+  WARPKILN_INLINE TileMask(u32 terms, int keys_left) : mask_{nullptr, keys_left}, first_key_(0) {
+#pragma unroll
+    for (int word = 0; word < S::kTile / 32 && S::kMasking == Masking::replace; ++word) {
+      kept_[word] = __ballot_sync(~0U, shared_at<unsigned short>(terms + 2 * (32 * word + lane_id())) == 0);
+    }
+  }
+
   /// Turns products into logits, with nothing yet replaced or dropped.
   WARPKILN_INLINE void add_terms(typename S::Logits& sums, float scale, const typename S::Logits& bias) const {
 #pragma unroll

@@ -51,6 +51,10 @@ enum class Masking { none, replace, add, lengths };
 inline constexpr float kMaskedLogit = -1e9F * kLog2E;
 inline constexpr int kMaskPitch = 64;  // A packed mask's rows are padded to whole multiples of this many keys.
 
+/// A mask to replace by may also be packed as bf16 terms for the matrix cores to add: zero, or this where a key is
+/// masked or absent. Each row then has `kMaskPitch` more.
+inline constexpr float kMaskTerm = -0x1p100F;
+
 /// One row's mask. `packed` holds a bit for each key to replace by, and a base-2 float for each to add.
 template <Masking MASKING>
 struct KeyMask {

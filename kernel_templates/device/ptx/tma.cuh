@@ -37,6 +37,13 @@ WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, const int (
       : "memory");
 }
 
+/// Needs no map. Both addresses and `bytes` are multiples of 16.
+WARPKILN_INLINE void tma_load_bytes(u32 destination, const void* source, int bytes, Barrier arrived) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
+               "l"(source), "r"(bytes), "r"(arrived.address)
+               : "memory");
+}
+
 WARPKILN_INLINE void tma_store(const TensorMap& map, int batch, int row, int column, u32 source) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(column),
                "r"(row), "r"(batch), "r"(source)

@@ -28,11 +28,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (RESIDUAL) prefetch_rows<C>(residual, own);
     prefetch_rows<C>(x, LaneRowNumbers::from(row + gridDim.x * kBlockRows + warp_row, rows));
     band.ready_for<Product>();
-    Sums<PADDED_C> results = {};
-    add_transition<kChunks - kGateChunks>(results, band, weights);
-
     Band<T, K, PADDED_C> conditions;
-    conditions.load(cond, sharing.shared_rows(own));
+    Sums<PADDED_C> results = {};
+    add_transition<kChunks - kGateChunks>(results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); });
+
     conditions.ready_for<Product>();
 #pragma unroll
     for (int chunk = 0; chunk < kGateChunks; ++chunk) {

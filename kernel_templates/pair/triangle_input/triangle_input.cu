@@ -4,6 +4,7 @@
 // A warpgroup turns each tile through shared memory, in two buffers by turns so that one barrier a tile is enough.
 #include "device/band/panel.cuh"
 #include "device/gemm/epilogue.cuh"
+#include "device/ptx/tma.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -12,10 +13,9 @@ using Weights = Tile<T, COLUMNS, PADDED_K>;
 using Turned = Tile<T, COLUMNS / 2, kWarpgroupRows>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
+    triangle_input(const __grid_constant__ TensorMap out_map, T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
                    const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
                    i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
-  follow_earlier_kernels();
   const PanelWalk<2 * PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const Weights panel{shared_base()};
@@ -23,23 +23,31 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const u32 panel_biases = turned[2 * WARPGROUPS].address;
   const NormTable table{panel_biases + 4 * PANEL};
 
+  Rows band;
+  MASK_T kept[2];
+  const auto load_rows = [&](u32 row) {
+    const LaneRowNumbers own = walk.unpadded(grid, row);
+    band.load(x, own);
+#pragma unroll
+    for (int half = 0; half < 2 && MASKED; ++half) {
+      const i64 offset = walk.place(grid, row, half).offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
+      kept[half] = mask[own.of[half] >= 0 ? offset : 0];
+    }
+    return own;
+  };
   prefetch_rows<K>(x, walk.unpadded(grid, walk.first_row));
+  follow_earlier_kernels();
   walk.load_weights(panel, weights);
+  LaneRowNumbers own = load_rows(walk.first_row);
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   walk.wait_for_panel<WGMMA>();
 
   int turn = 0;
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
-    Rows band;
-    band.load(x, walk.unpadded(grid, row));
     float keep[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const GridPlace place = walk.place(grid, row, half);
-      const i64 offset = place.offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
-      keep[half] = !place.exists ? 0.0F : MASKED ? float(mask[offset]) : 1.0F;
-    }
+    for (int half = 0; half < 2; ++half) keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(kept[half]) : 1.0F;
     prefetch_rows<K>(x, walk.unpadded(grid, row + walk.row_step));
     band.normalise<NormKind::layer, AFFINE>(table, eps);
     band.ready_for<Product>();
@@ -48,6 +56,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       Sums<COLUMNS> sums;
       Product::start(sums, band.steps, panel[tile], false);
       Product::finish(sums);
+      if (tile == walk.tiles - 1) own = load_rows(row + walk.row_step);
       if constexpr (BIASED) walk.add_biases(sums, panel_biases, tile);
       Sums<COLUMNS / 2> results;
 #pragma unroll
@@ -57,11 +66,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       }
       const Turned buffer = turned[2 * walk.warpgroup + turn];
       stage_output<true>(buffer, results, walk.warp_row, 0);
-      walk.sync_warpgroup();
       const int channel = (walk.first_column + tile * COLUMNS) / 2;
+      if constexpr (WGMMA && XTMA) {
+        const bool leads = walk.warp_row == 0;
+        fence_async_proxy();
+        if (leads) wait_tma_stores();
+        walk.sync_warpgroup();
+        if (leads && elect_one_lane()) {
+#pragma unroll
+          for (int block = 0; block < Turned::kBlocks; ++block) {
+            tma_store(out_map, 0, channel, row + block * Turned::kBlockColumns, buffer.address + block * Turned::kBlockBytes);
+          }
+          commit_tma_stores();
+        }
+        continue;
+      }
+      walk.sync_warpgroup();
       const Window<T> window{out + i64{channel} * rows + row, rows, N % (COLUMNS / 2) == 0 ? COLUMNS : N - channel,
                              kWarpgroupRows};
       store_tile<kWarpgroupThreads, true>(window, buffer, threadIdx.x % kWarpgroupThreads);
     }
   }
+  if constexpr (WGMMA) wait_tma_stores();
 }

@@ -18,7 +18,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                     const PARAM_T* x_norm_bias, const PARAM_T* t_norm_weight, const PARAM_T* t_norm_bias,
                     const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
                     i64 dropout_channel_stride, float eps, u32 rows, u32 length, u32 padded_length) {
-  follow_earlier_kernels();
   const PanelWalk<PADDED_C, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const GateWeights gate_panel{shared_base()};
@@ -36,9 +35,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     commit_async_copies();
     prefetch_rows<C>(x, walk.unpadded(grid, row));
   };
-  request(walk.first_row);
+  // Only t comes from the launch before this one.
+  prefetch_rows<C>(x, walk.unpadded(grid, walk.first_row));
   walk.load_weights(gate_panel, gate_weights);
   walk.load_weights(value_panel, value_weights);
+  follow_earlier_kernels();
+  request(walk.first_row);
   if constexpr (BIASED) {
     walk.load_biases(panel_biases, gate_biases);
     walk.load_biases(panel_biases + 4 * PANEL, value_biases);
@@ -63,6 +65,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     walk.sync_warpgroup();
     request(row + walk.row_step);
     value_rows.normalise<NormKind::layer, AFFINE>(t_table, eps);
+    // Side by side, the two norms need more registers than three warpgroups have.
+    if constexpr (WARPGROUPS > 2) walk.sync_warpgroup();
     gate_rows.normalise<NormKind::layer, AFFINE>(x_table, eps);
     value_rows.ready_for<Product>();
     gate_rows.ready_for<Product>();

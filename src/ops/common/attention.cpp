@@ -1,5 +1,7 @@
 #include "ops/common/attention.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "ops/common/params.hpp"
 
@@ -10,6 +12,9 @@ using Bindings = PlanBuilder::Bindings;
 using Phase = PlanBuilder::Phase;
 
 constexpr const char* kOwnStatistics = "saved_statistics";
+
+std::string packed_mask(const std::string& form) { return "mask_as_" + form; }
+std::string usual_form(const Attention& job) { return job.masking == "add" ? "additive" : "bits"; }
 
 void bind_heads(Bindings& bindings, const std::string& name, const Strided& heads) {
   bindings[name] = bindings[name + "_map"] = heads.address;
@@ -35,7 +40,7 @@ Bindings common_bindings(const PlanBuilder& builder, const Attention& job) {
                     {"keys", job.keys},
                     {"bias", job.bias.address},
                     {"bias_map", job.bias.address},
-                    {"mask", job.mask.address},
+                    {"mask", job.packed_form.empty() ? job.mask.address : packed_mask(job.packed_form)},
                     {"scale", real_argument(attention_scale(builder.statics()))}};
   bind_heads(bindings, "q", job.q);
   bind_heads(bindings, "k", job.k);
@@ -43,6 +48,13 @@ Bindings common_bindings(const PlanBuilder& builder, const Attention& job) {
   bind_strides(bindings, "bias", {"batch", "head", "query"}, job.bias.strides);
   bind_strides(bindings, "mask", {"batch", "row"}, job.mask.strides);
   return bindings;
+}
+
+/// The matrix cores add that kernel's mask before the scale, which must therefore keep it hugely negative.
+bool suits_unshifted(const PlanBuilder& builder, const Attention& job) {
+  const Params& statics = builder.statics();
+  return uses_hopper(builder) && dtype_of(statics, "dtype") == bf16 && integer_of(statics, "D") <= 64 && job.many_rows &&
+         (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
 }
 
 std::string query_count(const Attention& job) {
@@ -56,20 +68,25 @@ Strided as_samples(const Strided& tensor, const std::string& samples) {
   return {tensor.address, {fmt::format("{} * ({})", samples, strides[0]), strides[0], strides[1], strides[2]}};
 }
 
-void Attention::mask_with(PlanBuilder& builder, const Strided& keep, bool additive) {
+void Attention::mask_with(const Strided& keep, bool additive) {
   if (keep.address == kNull) return;
   masking = additive ? "add" : "replace";
-  mask = {"packed_mask"};
-  builder.buffer(mask.address,
-                 fmt::format("({}) * ({}) * ceil_div({}, 64) * {}", batch, rows, keys, additive ? 256 : 8), Phase::run);
-  Bindings bindings{{"packed", mask.address},
-                    {"mask", keep.address},
-                    {"inf", real_argument(additive ? real_of(builder.statics(), "inf") : 0)},
+  mask = keep;
+}
+
+void Attention::pack_mask(PlanBuilder& builder, const std::string& form) {
+  if ((masking != "add" && masking != "replace") || std::exchange(packed_form, form) == form) return;
+  const int tile_bytes = form == "bits" ? 8 : form == "terms" ? 128 : 256;
+  builder.buffer(packed_mask(form),
+                 fmt::format("({}) * ({}) * (ceil_div({}, 64) + {:d}) * {}", batch, rows, keys, form == "terms", tile_bytes), Phase::run);
+  Bindings bindings{{"packed", packed_mask(form)},
+                    {"mask", mask.address},
+                    {"inf", real_argument(masking == "add" ? real_of(builder.statics(), "inf") : 0)},
                     {"batch", batch},
                     {"rows", rows},
                     {"keys", keys}};
-  bind_strides(bindings, "", {"batch", "row", "key"}, keep.strides);
-  builder.launch("attention_mask", {{"MASK_T", builder.statics().at("mask_dtype")}, {"ADDITIVE", additive}}, bindings);
+  bind_strides(bindings, "", {"batch", "row", "key"}, mask.strides);
+  builder.launch("attention_mask", {{"MASK_T", builder.statics().at("mask_dtype")}, {"FORM", form}}, bindings);
 }
 
 std::string Attention::reserve_statistics(PlanBuilder& builder) const {
@@ -77,19 +94,28 @@ std::string Attention::reserve_statistics(PlanBuilder& builder) const {
   return kOwnStatistics;
 }
 
-void Attention::forward(PlanBuilder& builder, const Outputs& outputs) const {
-  Params statics = common_statics(builder, *this);
-  statics["GATED"] = outputs.gate.address != kNull;
-  statics["EXACT_MAXIMUM"] =
+void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
+  const bool gated = outputs.gate.address != kNull;
+  const bool exact_maximum =
       outputs.maximum != kNull || (outputs.statistics != kNull && outputs.statistics != kOwnStatistics);
+  const bool unshifted = !gated && !exact_maximum && outputs.lse == kNull && suits_unshifted(builder, *this);
+  pack_mask(builder, unshifted ? "terms" : usual_form(*this));
+  Params statics = common_statics(builder, *this);
   Bindings bindings = common_bindings(builder, *this);
   bind_heads(bindings, "o", outputs.o);
+  bindings["statistics"] = outputs.statistics;
+  if (unshifted) {
+    statics.erase("WGMMA");
+    return builder.launch("attention_hopper", statics, bindings);
+  }
+  statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}});
   bind_heads(bindings, "gate", outputs.gate);
-  bindings.insert({{"statistics", outputs.statistics}, {"lse", outputs.lse}, {"maximum", outputs.maximum}});
+  bindings.insert({{"lse", outputs.lse}, {"maximum", outputs.maximum}});
   builder.launch("attention", statics, bindings);
 }
 
-Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) const {
+Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
+  pack_mask(builder, usual_form(*this));
   // Enough slices of the rows for several waves of blocks, but none so short that its sums cost more than it does.
   const std::string tiles =
       fmt::format("max(1, ({}) * H * ceil_div({}, 128) * ceil_div({}, 64))", batch, queries, keys);

@@ -22,6 +22,8 @@ struct Attention {
   bool bias_in_base_2 = false;
   std::string masking = "none";
   Strided mask{};
+  bool many_rows = false;  // In the usual call.
+  std::string packed_form{};  // Of the mask, if it has been packed.
 
   struct Outputs {
     Strided o;
@@ -40,15 +42,18 @@ struct Attention {
     bool wants_bias = false;
   };
 
-  /// Packs a mask with the strides (batch, row, key), unless it is null. It replaces logits, or with `additive` is
-  /// scaled by the op's `inf` and added.
-  void mask_with(PlanBuilder& builder, const Strided& keep, bool additive);
+  /// A mask with the strides (batch, row, key), unless it is null. It replaces logits, or with `additive` is scaled by
+  /// the op's `inf` and added.
+  void mask_with(const Strided& keep, bool additive);
   /// A new buffer for the statistics that the backward needs.
   std::string reserve_statistics(PlanBuilder& builder) const;
 
-  void forward(PlanBuilder& builder, const Outputs& outputs) const;
+  void forward(PlanBuilder& builder, const Outputs& outputs);
   /// Returns the parts of the bias's gradient, each [batch, head, query, key] with the keys padded to a multiple of 8.
-  Parts backward(PlanBuilder& builder, const Gradients& gradients) const;
+  Parts backward(PlanBuilder& builder, const Gradients& gradients);
+
+ private:
+  void pack_mask(PlanBuilder& builder, const std::string& form);
 };
 
 /// A tensor with the strides (sample, head, token), whose samples are `samples` rows of each batch.

@@ -77,6 +77,11 @@ Strided sample_mask(const PlanBuilder& builder, const std::string& samples) {
            "mask.stride1"}};
 }
 
+Strided reserve_attention_bias(PlanBuilder& builder, const RowGrid& grid) {
+  const Strings shape{grid.batch, "H", grid.outer, fmt::format("round_up({}, 16)", grid.inner)};
+  return contiguous(scratch(builder, "attention_bias", join(shape, " * ")), shape);
+}
+
 void spread_logits(PlanBuilder& builder, const RowGrid& grid, const LogitOutputs& outputs, const Strided& projection,
                    std::int64_t layers) {
   Bindings bindings = grid_bindings(grid);
@@ -136,8 +141,7 @@ void PairProjection::run(PlanBuilder& builder, const RowGrid& grid, const RowVie
 
 Strided PairProjection::run_for_attention(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
                                           const Strided& projection, const std::string& spare) const {
-  const Strings shape{grid.batch, "H", grid.outer, fmt::format("round_up({}, 16)", grid.inner)};
-  Strided bias = contiguous(scratch(builder, "attention_bias", join(shape, " * ")), shape);
+  Strided bias = reserve_attention_bias(builder, grid);
   run(builder, grid, z, {.y = as_logits(bias), .projection = projection, .base_2 = true}, spare);
   return bias;
 }

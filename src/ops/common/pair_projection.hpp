@@ -16,6 +16,8 @@ Strided as_logits(const Strided& tensor);
 RowView heads_last(const Strided& tensor);
 /// The op's `mask` [B or B * samples, V], with the strides (batch, sample, key).
 Strided sample_mask(const PlanBuilder& builder, const std::string& samples);
+/// A new buffer [batch, head, outer, inner] with aligned rows.
+Strided reserve_attention_bias(PlanBuilder& builder, const RowGrid& grid);
 
 struct LogitOutputs {
   Strided y;  // Its batch counts samples too.

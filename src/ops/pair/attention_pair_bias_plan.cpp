@@ -49,7 +49,7 @@ class AttentionPairBias {
     attention.k = as_samples(readable(builder, "k", builder.variant("aligned")), kSamples);
     attention.v = as_samples(readable(builder, "v", builder.variant("aligned")), kSamples);
     attention.bias_dtype = dtype_of(builder.statics(), "dtype");
-    attention.mask_with(builder, sample_mask(builder, kSamples), true);
+    attention.mask_with(sample_mask(builder, kSamples), true);
     if (!flag_of(builder.statics(), "projected")) {
       attention.bias_in_base_2 = true;
       bias_.emplace(packer_, Weight::of(builder, "w_z", "b_z"), norm(true, "z_norm_"));

@@ -112,6 +112,10 @@ OpDescription::Cases cases() {
                         "D=128 H=2 Q=66 N=5", "D=128 H=8 Q=9", "D=16 H=3 Q=200 N=4"}));
   append(small,
          listed_cases({"Q=0 N=3 K=4", "Q=5 K=0 has_lse=true has_statistics=true", "Q=5 N=0", "B=0 Q=5 dtype=f32"}));
+  // Each layout of attention_hopper, and logits that leave the range of its unshifted weights, early or late.
+  append(small, listed_cases({"Q=385 N=7 K=200 mask_dtype=bool", "Q=193 N=4 B=2 has_mask=false bias_dtype=f32",
+                              "Q=260 N=3 K=70 D=64 H=2", "Q=40 N=5 K=3 D=8", "Q=9 N=2 K=0", "Q=70 N=5 K=300 scale=2",
+                              "Q=70 N=5 K=300 scale=30 has_mask=false", "Q=200 N=3 K=130 scale=30 D=16"}));
   for (const char* params : {"Q=72 N=3 B=2 backend=hopper", "Q=72 N=3 B=2 backend=portable"}) {
     OpCase expanded = listed_cases({params}).front();
     expanded.layouts = {

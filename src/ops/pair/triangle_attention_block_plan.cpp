@@ -1,4 +1,6 @@
 // The ending node differs only in the strides with which the attention and its bias read the rows.
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "ops/common/pair_projection.hpp"
 #include "ops/pair/gated_attention.hpp"
@@ -23,8 +25,7 @@ class AttentionBlock {
       : builder_(builder),
         packer_(builder, phase),
         module_{readable(builder, "x", builder.variant("aligned")).address, grid_.rows(),
-                Norm::of(builder, "layer", "norm_"), flag_of(builder.statics(), "residual")},
-        bias_(packer_, Weight::of(builder, "w_bias"), module_.norm) {
+                Norm::of(builder, "layer", "norm_"), flag_of(builder.statics(), "residual")} {
     if (flag_of(builder.statics(), "norm_qk")) {
       module_.q_norm = Norm::of(builder, "rms", "q_norm_");
       module_.k_norm = Norm::of(builder, "rms", "k_norm_");
@@ -34,16 +35,17 @@ class AttentionBlock {
       const Strings strides = pairs(rows).strides;
       return Strided{rows.address, {strides[0], strides[1], "D", strides[2]}};
     };
-    module_.attention = {.batch = "B", .rows = "L", .queries = "L", .keys = "L"};
+    module_.attention = {.batch = "B", .rows = "L", .queries = "L", .keys = "L", .many_rows = true};
     module_.attention.bias_dtype = dtype_of(builder.statics(), "dtype");
     module_.attention.bias_in_base_2 = true;
     Strided mask = view_of(builder, "mask");
     orient(mask.strides);
-    module_.attention.mask_with(builder, mask, false);
+    module_.attention.mask_with(mask, false);
   }
 
   void forward() {
-    module_.forward(builder_, packer_, [this] { return make_bias("y"); });
+    if (element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head) return fused_forward();
+    module_.forward(builder_, packer_, bias_maker("y"));
   }
 
   void backward() {
@@ -51,13 +53,17 @@ class AttentionBlock {
       LogitGradients::of(grid_, parts).gather(builder_, grid_, pairs(grads));
     };
     module_.backward(
-        builder_, packer_, [this] { return make_bias(wanted(builder_, "x")); }, {true, "w_bias", take},
+        builder_, packer_, bias_maker(wanted(builder_, "x")), {true, "w_bias", take},
         readable(builder_, "grad_y", builder_.variant("aligned")).address, wanted(builder_, "x"));
   }
 
  private:
+  static constexpr std::int64_t kWidestFused = 128;
+
+  bool is_ending() const { return text_of(builder_.statics(), "node") == "ending"; }
+
   void orient(Strings& strides) const {
-    if (text_of(builder_.statics(), "node") == "ending") std::swap(strides[1], strides[2]);
+    if (is_ending()) std::swap(strides[1], strides[2]);
   }
 
   RowView pairs(const Operand& rows) const {
@@ -66,27 +72,70 @@ class AttentionBlock {
     return view;
   }
 
-  Strided make_bias(const std::string& spare) {
-    return bias_.run_for_attention(builder_, grid_, pairs({module_.x, "C"}), {}, spare);
+  std::function<Strided()> bias_maker(const std::string& spare) {
+    return [this, spare, bias = PairProjection(packer_, Weight::of(builder_, "w_bias"), module_.norm)] {
+      return bias.run_for_attention(builder_, grid_, pairs({module_.x, "C"}), {}, spare);
+    };
+  }
+
+  /// One kernel before the attention, which overwrites q, and one after it.
+  void fused_forward() {
+    const auto pack = [&](const std::vector<Weight>& layers, std::int64_t rows, std::int64_t columns) {
+      return packer_.stack(layers, round_up(rows, 64), round_up(columns, 64), Packing::for_bands());
+    };
+    const auto layer = [&](const std::string& name) { return Weight::of(builder_, "w_" + name, "b_" + name); };
+    const PackedWeights inputs = pack({layer("q"), layer("k"), layer("v")}, inner_, width_);
+    const PackedWeights gates = pack({layer("g")}, inner_, width_);
+    const PackedWeights values = pack({layer("o")}, width_, inner_);
+    const PackedWeights bias = packer_.stack({layer("bias")}, 16, round_up(width_, 64), {.depth_in_lane_order = true});
+    packer_.launch();
+
+    const std::string plane_size = grid_.rows() + " * H * D";
+    const std::string planes = scratch(builder_, "qkv", "3 * " + plane_size);
+    const auto plane = [&](int index) {
+      return module_.heads_of({advanced(planes, fmt::format("{} * {}", index, plane_size)), "H * D"});
+    };
+    Attention& attention = module_.attention;
+    attention.q = plane(0);
+    attention.k = plane(1);
+    attention.v = plane(2);
+    attention.bias = reserve_attention_bias(builder_, grid_);
+    launch_fused("attention_input", {{"HEADS", builder_.statics().at("H")}, {"SWAPPED", is_ending()}},
+                 {{"planes", planes}, {"bias", attention.bias.address}, {"bias_pitch", attention.bias.strides[2]},
+                  {"weights", inputs.weights}, {"bias_weights", bias.weights}, {"length", "L"}});
+    attention.forward(builder_, {attention.q});
+    launch_fused("attention_output", {{"BIASED", gates.biased || values.biased}, {"RESIDUAL", module_.residual}},
+                 {{"y", "y"}, {"o", planes}, {"gate_weights", gates.weights}, {"gate_biases", gates.biases},
+                  {"value_weights", values.weights}, {"value_biases", values.biases}});
+  }
+
+  void launch_fused(const std::string& kernel, Params statics, PlanBuilder::Bindings bindings) {
+    statics.insert({{"C", width_}, {"N", inner_}});
+    statics.merge(band_statics(builder_));
+    statics.merge(fused_norm_statics(builder_, module_.norm.affine()));
+    bindings.insert({{"x", module_.x}, {"norm_weight", module_.norm.weight}, {"norm_bias", module_.norm.bias},
+                     {"eps", real_argument(real_of(builder_.statics(), "eps"))}, {"rows", grid_.rows()}});
+    builder_.launch(kernel, statics, bindings);
   }
 
   PlanBuilder& builder_;
   WeightPacker packer_;
   RowGrid grid_{"B", "L", "L"};
   GatedAttention module_;
-  PairProjection bias_;
+  std::int64_t width_ = integer_of(builder_.statics(), "C");
+  std::int64_t inner_ = integer_of(builder_.statics(), "H") * integer_of(builder_.statics(), "D");
 };
 
 }  // namespace
 
 Planner triangle_attention_block_planner() {
-  return {gated_attention_templates({}, false), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
+  return {gated_attention_templates({"attention_hopper", "attention_input", "attention_output"}, false), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
             AttentionBlock(builder, Phase::prepare).forward();
           }};
 }
 
 Planner triangle_attention_block_backward_planner() {
-  return {gated_attention_templates({}, true), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
+  return {gated_attention_templates({"attention_hopper"}, true), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
             AttentionBlock(builder, Phase::run).backward();
           }};
 }

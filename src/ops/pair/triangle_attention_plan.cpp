@@ -30,6 +30,7 @@ std::vector<Requirement> requirements(const Params& statics, const Planner::Tens
 Attention attention_of(PlanBuilder& builder) {
   const bool aligned = builder.variant("aligned");
   Attention attention{"B", "N", "Q", "K"};
+  attention.many_rows = true;
   attention.q = readable(builder, "q", aligned);
   attention.k = readable(builder, "k", aligned);
   attention.v = readable(builder, "v", aligned);
@@ -37,7 +38,7 @@ Attention attention_of(PlanBuilder& builder) {
   attention.bias = {bias.address, {bias.strides[0], bias.strides[2], bias.strides[3]}};
   attention.bias_dtype = dtype_of(builder.statics(), "bias_dtype");
   const Strided mask = view_of(builder, "mask");
-  attention.mask_with(builder, {mask.address, {mask.strides[0], mask.strides[1], mask.strides[4]}}, false);
+  attention.mask_with({mask.address, {mask.strides[0], mask.strides[1], mask.strides[4]}}, false);
   if (given(builder, "lengths") != kNull) {
     attention.masking = "lengths";
     attention.mask = view_of(builder, "lengths");
@@ -52,7 +53,7 @@ void forward(PlanBuilder& builder) {
 }
 
 void backward(PlanBuilder& builder) {
-  const Attention attention = attention_of(builder);
+  Attention attention = attention_of(builder);
   Attention::Outputs saved{readable(builder, "o", builder.variant("aligned")), {}, given(builder, "statistics")};
   if (saved.statistics == kNull) {
     saved.o = contiguous(scratch(builder, "saved_o", "B * N * H * Q * D"), {"B", "N", "H", "Q", "D"});
@@ -75,7 +76,7 @@ void backward(PlanBuilder& builder) {
 }  // namespace
 
 Planner triangle_attention_planner() {
-  return {{"attention", "attention_mask", "copy_strided"},
+  return {{"attention", "attention_hopper", "attention_mask", "copy_strided"},
           {"aligned", "bias_aligned"},
           variant_tests,
           requirements,
@@ -83,7 +84,7 @@ Planner triangle_attention_planner() {
 }
 
 Planner triangle_attention_backward_planner() {
-  return {{"attention_backward", "attention", "attention_mask", "gather_logits", "copy_strided"},
+  return {{"attention_backward", "attention", "attention_hopper", "attention_mask", "gather_logits", "copy_strided"},
           {"aligned", "bias_aligned"},
           variant_tests,
           requirements,
