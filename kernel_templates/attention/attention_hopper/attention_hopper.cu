@@ -108,20 +108,14 @@ WARPKILN_INLINE void start_logits(Shape::Logits& logits, const Shape::Tokens& qu
   }
 }
 
-struct Turn {
-  int warpgroup;
-  WARPKILN_INLINE void take() const { if (TURNS) sync_group<2 * kWarpgroupThreads>(1 + warpgroup); }
-  WARPKILN_INLINE void pass(float after = 0) const { if (TURNS) arrive_at_group<2 * kWarpgroupThreads>((warpgroup + 1 == WARPGROUPS ? 1 : 2 + warpgroup) + (__float_as_uint(after) >> 31)); }
-};
-
 struct LateSoftmax : RunningSoftmax {
   bool shifted = false;
 
   WARPKILN_INLINE LateSoftmax() { maximum[0] = maximum[1] = 0; }
 
   WARPKILN_INLINE void take(Shape::Weights& weights, Shape::Logits& products, const Shape::Logits& bias, float scale,
-                            u32 terms, bool first, int keys_left, Turn turn) {
- turn.take(); pin_registers(products);
+                            u32 terms, bool first, int keys_left) {
+    pin_registers(products);
     bool raise = false;
     if (!shifted && (kMasked || keys_left >= TILE)) {
       float total[2] = {sum[0], sum[1]};
@@ -130,7 +124,6 @@ struct LateSoftmax : RunningSoftmax {
       for (int index = 0; index < TILE / 2; ++index) {
         powers[index] = fast_exp2(fmaf(products[index], scale * kLog2E, bias[index]));
         total[half_of_sum(index)] += powers[index];
-        if (index == TURNS) turn.pass(total[half_of_sum(index)]);
       }
       Product::chain(weights, powers);
       if (__all_sync(~0U, fminf(total[0], total[1]) > 0x1p-60F && total[0] + total[1] < 0x1p60F)) {
@@ -139,7 +132,7 @@ struct LateSoftmax : RunningSoftmax {
         return;
       }
       raise = true;
-    } else { turn.pass(); }
+    }
     if (first) maximum[0] = maximum[1] = kNoKey;
     shifted = true;
     RunningSoftmax::take<false>(weights, products, bias, opaque(scale), {terms, keys_left}, raise || first);
@@ -191,7 +184,7 @@ WARPKILN_INLINE void attend(LateSoftmax (&softmax)[ROWS], Stages& ring, const Sh
   for (int left = in.size.keys, first = 1;; left -= TILE, first = 0) {
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
-      softmax[row].take(weights, logits, bias, in.scale, stage.terms(first_row + row), first, left, {warpgroup});
+      softmax[row].take(weights, logits, bias, in.scale, stage.terms(first_row + row), first, left);
       if (row == ROWS - 1) break;
       start_values(row, stage);
       start_row(row + 1);
@@ -242,7 +235,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const u32 next = wide.for_each(blockIdx.x, [&](u32 number) { feed<Wide>(ring, in, wide[number]); });
     narrow.for_each(next, [&](u32 number) { feed<Narrow>(ring, in, narrow[number]); });
   }, [&] {
-    if (warp_id() / 4 == WARPGROUPS - 1) Turn{WARPGROUPS - 1}.pass();
     const u32 next = wide.for_each(blockIdx.x, [&](u32 number) { make_item<Wide>(ring, in, out, statistics, number); });
     narrow.for_each(next, [&](u32 number) { make_item<Narrow>(ring, in, out, statistics, number); });
   });

@@ -4,7 +4,6 @@
 // A warpgroup turns each tile through shared memory, in two buffers by turns so that one barrier a tile is enough.
 #include "device/band/panel.cuh"
 #include "device/gemm/epilogue.cuh"
-#include "device/ptx/tma.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -13,7 +12,7 @@ using Weights = Tile<T, COLUMNS, PADDED_K>;
 using Turned = Tile<T, COLUMNS / 2, kWarpgroupRows>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_input(const __grid_constant__ TensorMap out_map, T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
+    triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
                    const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
                    i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
   const PanelWalk<2 * PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
@@ -67,25 +66,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       const Turned buffer = turned[2 * walk.warpgroup + turn];
       stage_output<true>(buffer, results, walk.warp_row, 0);
       const int channel = (walk.first_column + tile * COLUMNS) / 2;
-      if constexpr (WGMMA && XTMA) {
-        const bool leads = walk.warp_row == 0;
-        fence_async_proxy();
-        if (leads) wait_tma_stores();
-        walk.sync_warpgroup();
-        if (leads && elect_one_lane()) {
-#pragma unroll
-          for (int block = 0; block < Turned::kBlocks; ++block) {
-            tma_store(out_map, 0, channel, row + block * Turned::kBlockColumns, buffer.address + block * Turned::kBlockBytes);
-          }
-          commit_tma_stores();
-        }
-        continue;
-      }
       walk.sync_warpgroup();
       const Window<T> window{out + i64{channel} * rows + row, rows, N % (COLUMNS / 2) == 0 ? COLUMNS : N - channel,
                              kWarpgroupRows};
       store_tile<kWarpgroupThreads, true>(window, buffer, threadIdx.x % kWarpgroupThreads);
     }
   }
-  if constexpr (WGMMA) wait_tma_stores();
 }

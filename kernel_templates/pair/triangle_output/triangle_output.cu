@@ -65,8 +65,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     walk.sync_warpgroup();
     request(row + walk.row_step);
     value_rows.normalise<NormKind::layer, AFFINE>(t_table, eps);
-    // Side by side, the two norms need more registers than three warpgroups have.
-    if constexpr (WARPGROUPS > 2) walk.sync_warpgroup();
     gate_rows.normalise<NormKind::layer, AFFINE>(x_table, eps);
     value_rows.ready_for<Product>();
     gate_rows.ready_for<Product>();

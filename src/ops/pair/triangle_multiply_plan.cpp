@@ -137,7 +137,7 @@ class TriangleMultiply {
                                               round_up(width_, packer_.group()), {.depth_in_lane_order = true});
     return [this, packed] {
       const Strided mask = view_of(builder_, "mask");
-      Bindings bindings{{"out", "ab"}, {"out_map", "ab"},
+      Bindings bindings{{"out", "ab"},
                         {"weights", packed.weights},
                         {"biases", packed.biases},
                         {"norm_weight", norm_in_.norm.weight},
