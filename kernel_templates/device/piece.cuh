@@ -31,8 +31,12 @@ struct alignas(16) Piece {
   }
 
   WARPKILN_INLINE float operator[](int index) const { return unpack<T>(words[index / kPerWord], index % kPerWord); }
+
+  /// To global memory. The compiler sometimes splits a plain assignment into four.
   WARPKILN_INLINE void store(T* address) const {
-    *reinterpret_cast<uint4*>(address) = {words[0], words[1], words[2], words[3]};
+    asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(__cvta_generic_to_global(address)), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
   }
 };
 
