@@ -74,11 +74,26 @@ WARPKILN_INLINE float4 read_four_deep(OperandTile tile, int row, int k) {
   return {read(0), read(1), read(2), read(3)};
 }
 
+/// The same for an even `row` and the next.
+template <bool TRANSPOSED, class OperandTile>
+WARPKILN_INLINE void read_pair_four_deep(float4 (&pair)[2], OperandTile tile, int row, int k) {
+  if constexpr (TRANSPOSED) {
+    const auto read = [&](int offset) { return shared_at<float2>(tile.at(k + offset, row)); };
+    const float2 deep[4] = {read(0), read(1), read(2), read(3)};
+    pair[0] = {deep[0].x, deep[1].x, deep[2].x, deep[3].x};
+    pair[1] = {deep[0].y, deep[1].y, deep[2].y, deep[3].y};
+  } else {
+    pair[0] = read_four_deep<false>(tile, row, k);
+    pair[1] = read_four_deep<false>(tile, row + 1, k);
+  }
+}
+
 /// For `ieee`. The sums keep the layout of the matrix instructions, so epilogues need not know.
 template <class G, int BANDS, int COUNT, class A, class B, class Prologue>
 WARPKILN_INLINE void multiply_with_fma(float (&sums)[BANDS][G::kProducts][COUNT], A a_tiles, B b_tiles, WarpChunk at,
                                        const Prologue& prologue, const LaneRows<Prologue> (&lanes)[BANDS]) {
-#pragma unroll 2
+  constexpr int kUnrolled = BANDS > 2 ? 1 : 2;
+#pragma unroll kUnrolled
   for (int k = 0; k < G::kChunkDepth; k += 4) {
     float4 a[2 * BANDS];
 #pragma unroll
@@ -94,13 +109,15 @@ WARPKILN_INLINE void multiply_with_fma(float (&sums)[BANDS][G::kProducts][COUNT]
         a[row] = {prepared(raw.x, 0), prepared(raw.y, 1), prepared(raw.z, 2), prepared(raw.w, 3)};
       }
 #pragma unroll
-      for (int pair = 0; pair < COUNT / 2; ++pair) {
-        const int column = at.column + 8 * (pair / 2) + 2 * (lane_id() % 4) + pair % 2;
-        const float4 b = read_four_deep<G::kTransposedB>(b_tiles[product], column, k);
+      for (int first = 0; first < COUNT; first += 4) {
+        float4 pair[2];
+        read_pair_four_deep<G::kTransposedB>(pair, b_tiles[product], at.column + 2 * first + 2 * (lane_id() % 4), k);
 #pragma unroll
-        for (int row = 0; row < 2 * BANDS; ++row) {
-          float& sum = sums[row / 2][product][4 * (pair / 2) + 2 * (row % 2) + pair % 2];
-          sum = fmaf(a[row].w, b.w, fmaf(a[row].z, b.z, fmaf(a[row].y, b.y, fmaf(a[row].x, b.x, sum))));
+        for (int each = 0; each < 4 * BANDS; ++each) {
+          const float4& left = a[each / 2];
+          const float4& right = pair[each % 2];
+          float& sum = sums[each / 4][product][first + each % 4];
+          sum = fmaf(left.w, right.w, fmaf(left.z, right.z, fmaf(left.y, right.y, fmaf(left.x, right.x, sum))));
         }
       }
     }

@@ -53,7 +53,9 @@ WARPKILN_INLINE void multiply(GemmSize size, Matrices<const A> a, Matrices<const
                 result.out[m * result.stride + n] = static_cast<OUT_T>(result.finished(sum, result.row(0, m), n));
               });
   } else {
-    using Loop = PortableGemm<PieceProduct<A>, BLOCK_M, BLOCK_N, 32, BLOCK_N / 2, STAGES>;
+    // Plain multiplies wait on shared memory, where a lane's columns cost twice as much to read as its rows.
+    constexpr int kWarpRows = kPrecision == Precision::ieee && BLOCK_N == 128 ? 64 : 32;
+    using Loop = PortableGemm<PieceProduct<A>, BLOCK_M, BLOCK_N, kWarpRows, 16 * BLOCK_N / kWarpRows, STAGES>;
     static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(1 << 20) == SHARED_BYTES);
     // The core takes the slot for a batch index, which batch strides of zero ignore.
     Loop::run(size, {{a}, {b}, {result.out, result.stride}}, NoPrologue(), result);
