@@ -61,9 +61,7 @@ class FedRing {
   }
 
   /// Lets go of the stage that was acquired `age` stages before the newest.
-  WARPKILN_INLINE void release(u32 age = 0) const {
-    cursor_.empty_before(age + 1).arrive_for_warp();
-  }
+  WARPKILN_INLINE void release(u32 age = 0) const { cursor_.empty_before(age + 1).arrive_for_warp(); }
 
  private:
   Cursor cursor_;

@@ -85,7 +85,9 @@ struct RowSlab {
       }
     }
     template <class Source>
-    WARPKILN_INLINE void fill(const Source* source, float if_null) const { fill(fetch(source, if_null)); }
+    WARPKILN_INLINE void fill(const Source* source, float if_null) const {
+      fill(fetch(source, if_null));
+    }
     WARPKILN_INLINE float operator[](int element) const {
       const auto four = shared_at<Piece<float>>(address + (element / 4 * LANES + threadIdx.x % LANES) * 16);
       return holds(element) ? four[element % 4] : 0.0F;

@@ -18,8 +18,8 @@ WARPKILN_INLINE void activate(Hidden& fragments, const Sums<2 * CHUNK>& sums) {
   Product::chain(fragments, hidden);
 }
 
-/// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream. `reuse_band` is called once
-/// the band has been read for the last time.
+/// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream. `reuse_band` is called
+/// once the band has been read for the last time.
 template <int CHUNKS, class ReuseBand>
 WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights, ReuseBand reuse_band) {
   Sums<2 * CHUNK> sums;

@@ -43,7 +43,9 @@ template <class L>
 struct Items {
   const AttentionSize& size;
 
-  WARPKILN_INLINE int wide_tiles() const { return (ceil_div(size.queries, kWarpgroupRows) + WARPGROUPS - 2) / WARPGROUPS; }
+  WARPKILN_INLINE int wide_tiles() const {
+    return (ceil_div(size.queries, kWarpgroupRows) + WARPGROUPS - 2) / WARPGROUPS;
+  }
   WARPKILN_INLINE int first_query() const { return L::kTiles > 1 ? 0 : wide_tiles() * Shape::kOwn; }
   WARPKILN_INLINE int tiles() const { return L::kTiles > 1 ? wide_tiles() : first_query() < size.queries; }
   WARPKILN_INLINE u32 count() const { return size.batch * ceil_div(size.rows, L::kRows) * size.heads * tiles(); }
@@ -87,12 +89,14 @@ WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, SweepItem item)
       if constexpr (kMasked) {
         const i64 line = i64{item.index.batch} * in.size.rows + head(row).row;
         const int pitch = (ceil_div(in.size.keys, kMaskPitch) + 1) * kMaskPitch;
-        tma_load_bytes(stage.terms(row), reinterpret_cast<const T*>(in.masks.data) + line * pitch + key, kTermBytes, arrived);
+        tma_load_bytes(stage.terms(row), reinterpret_cast<const T*>(in.masks.data) + line * pitch + key, kTermBytes,
+                       arrived);
       }
     }
 #pragma unroll
     for (int tile = 0; tile < L::kTiles; ++tile) {
-      load_tokens<Shape>(stage.bias(tile), in.bias, {item.index.batch, 0, item.index.head}, {first_query(tile), key}, {}, arrived);
+      load_tokens<Shape>(stage.bias(tile), in.bias, {item.index.batch, 0, item.index.head}, {first_query(tile), key},
+                         {}, arrived);
     }
   }
 }
@@ -210,7 +214,8 @@ WARPKILN_INLINE void make_item(Stages& ring, const Shape::Inputs& in, const Head
   LateSoftmax softmax[L::kOwnRows];
   if (in.size.keys > 0) attend<L>(softmax, ring, in, warpgroup);
   const SweepItem item = Items<L>{in.size}[number];
-  const int upper = item.first_token + L::tile_of(warpgroup) * kWarpgroupRows + threadIdx.x / 32 % 4 * 16 + lane_id() / 4;
+  const int upper =
+      item.first_token + L::tile_of(warpgroup) * kWarpgroupRows + threadIdx.x / 32 % 4 * 16 + lane_id() / 4;
 #pragma unroll
   for (int row = 0; row < L::kOwnRows; ++row) {
     const HeadIndex index{item.index.batch, item.index.row + L::first_row_of(warpgroup) + row, item.index.head};
@@ -222,20 +227,23 @@ WARPKILN_INLINE void make_item(Stages& ring, const Shape::Inputs& in, const Head
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    attention_hopper(const __grid_constant__ TensorMap q_map, WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(T, o),
- float2* statistics) {
+    attention_hopper(const __grid_constant__ TensorMap q_map, WARPKILN_ATTENTION_PARAMETERS,
+                     WARPKILN_HEADS_PARAMETERS(T, o), float2* statistics) {
   Stages ring;
   follow_earlier_kernels();
   const auto in = WARPKILN_ATTENTION_INPUTS(&q_map);
   const Heads<T> out = WARPKILN_HEADS(o);
   const Items<Wide> wide{in.size};
   const Items<Narrow> narrow{in.size};
-  Stages::run([&] {
-    if (keys == 0) return;
-    const u32 next = wide.for_each(blockIdx.x, [&](u32 number) { feed<Wide>(ring, in, wide[number]); });
-    narrow.for_each(next, [&](u32 number) { feed<Narrow>(ring, in, narrow[number]); });
-  }, [&] {
-    const u32 next = wide.for_each(blockIdx.x, [&](u32 number) { make_item<Wide>(ring, in, out, statistics, number); });
-    narrow.for_each(next, [&](u32 number) { make_item<Narrow>(ring, in, out, statistics, number); });
-  });
+  Stages::run(
+      [&] {
+        if (keys == 0) return;
+        const u32 next = wide.for_each(blockIdx.x, [&](u32 number) { feed<Wide>(ring, in, wide[number]); });
+        narrow.for_each(next, [&](u32 number) { feed<Narrow>(ring, in, narrow[number]); });
+      },
+      [&] {
+        const u32 next =
+            wide.for_each(blockIdx.x, [&](u32 number) { make_item<Wide>(ring, in, out, statistics, number); });
+        narrow.for_each(next, [&](u32 number) { make_item<Narrow>(ring, in, out, statistics, number); });
+      });
 }

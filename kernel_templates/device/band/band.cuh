@@ -107,7 +107,8 @@ struct Band {
   /// As the sums of a product whose output is in lane order. For 16-bit types.
   WARPKILN_INLINE void unpack_to(Sums<PADDED>& sums) const {
 #pragma unroll
-    for (int index = 0; index < PADDED / 2; ++index) sums[index] = unpack<T>(steps[index / 8][index / 2 % 4], index % 2);
+    for (int index = 0; index < PADDED / 2; ++index)
+      sums[index] = unpack<T>(steps[index / 8][index / 2 % 4], index % 2);
   }
 
   /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.

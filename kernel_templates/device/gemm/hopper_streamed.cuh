@@ -148,9 +148,10 @@ class StreamedGemm {
             held = stage;
           } else {
             const int k = range.begin + chunk * G::kChunkDepth;
-            Chunk::through_registers(sums, stage.a(reader), Stage::local(stage.b()), group.warp_row, [&](Fragment& a, int step) {
-              prepare_fragment<G>(a, prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
-            });
+            Chunk::through_registers(
+                sums, stage.a(reader), Stage::local(stage.b()), group.warp_row, [&](Fragment& a, int step) {
+                  prepare_fragment<G>(a, prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
+                });
             stage.release();
           }
         }

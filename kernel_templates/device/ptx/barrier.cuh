@@ -27,7 +27,9 @@ struct Barrier {
   /// One lane arrives for a converged warp, with no branch: one by lane can make ptxas keep all that follows, `wgmma`
   /// descriptors too, out of uniform registers.
   WARPKILN_INLINE void arrive_for_warp() const {
-    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address) : "memory");
+    asm volatile(
+        "{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
+        : "memory");
   }
   /// Arrives once this thread's earlier `copy_async` calls have landed.
   WARPKILN_INLINE void arrive_after_copies() const {

@@ -18,7 +18,10 @@ template <int BLOCKS>
 WARPKILN_INLINE void arrive_in_blocks(Barrier barrier, bool wanted) {
   const u32 arrives = wanted && lane_id() < BLOCKS;
   if constexpr (BLOCKS == 1) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" : : "r"(barrier.address), "r"(arrives) : "memory");
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+                 :
+                 : "r"(barrier.address), "r"(arrives)
+                 : "memory");
   } else {
     asm volatile(
         "{ .reg .pred p; .reg .u32 there; setp.ne.u32 p, %1, 0; mapa.shared::cluster.u32 there, %0, %2; "

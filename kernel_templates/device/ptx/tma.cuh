@@ -39,9 +39,10 @@ WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, const int (
 
 /// Needs no map. Both addresses and `bytes` are multiples of 16.
 WARPKILN_INLINE void tma_load_bytes(u32 destination, const void* source, int bytes, Barrier arrived) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
-               "l"(source), "r"(bytes), "r"(arrived.address)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
+      "l"(source), "r"(bytes), "r"(arrived.address)
+      : "memory");
 }
 
 WARPKILN_INLINE void tma_store(const TensorMap& map, int batch, int row, int column, u32 source) {

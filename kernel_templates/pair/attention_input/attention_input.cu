@@ -22,7 +22,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const GridPlace place = walk.place(grid, row, half);
-      numbers.of[half] = grid.unpadded(SWAPPED ? GridPlace{place.batch, place.inner, place.outer, place.exists} : place);
+      numbers.of[half] =
+          grid.unpadded(SWAPPED ? GridPlace{place.batch, place.inner, place.outer, place.exists} : place);
     }
     return numbers;
   };
@@ -63,7 +64,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
       for (int index = 0; index < 4; ++index) {
         const int head = index / 2 * 8 + lane_id() % 4 * 2 + index % 2;
-        if (place.exists && head < HEADS) pair[head * head_stride] = kLog2E * logits[index / 2 * 4 + 2 * half + index % 2];
+        if (place.exists && head < HEADS)
+          pair[head * head_stride] = kLog2E * logits[index / 2 * 4 + 2 * half + index % 2];
       }
     }
   }

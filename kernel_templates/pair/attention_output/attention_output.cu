@@ -9,8 +9,9 @@ using GateWeights = Tile<T, COLUMNS, PADDED_C>;
 using ValueWeights = Tile<T, COLUMNS, PADDED_N>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    attention_output(T* y, const T* x, const T* o, const T* gate_weights, const T* value_weights, const float* gate_biases,
-                     const float* value_biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows) {
+    attention_output(T* y, const T* x, const T* o, const T* gate_weights, const T* value_weights,
+                     const float* gate_biases, const float* value_biases, const PARAM_T* norm_weight,
+                     const PARAM_T* norm_bias, float eps, u32 rows) {
   const PanelWalk<PADDED_N, PADDED_N, COLUMNS, WARPGROUPS> gate_walk;
   const PanelWalk<PADDED_C, PADDED_C, COLUMNS, WARPGROUPS> walk;
   const GateWeights gate_panel{shared_base()};
@@ -51,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
       for (int pair = 0; pair < COLUMNS / 4; ++pair) {
         u32& word = value_rows.steps[tile * COLUMNS / 16 + pair / 4][pair % 4];
-        word = pack_pair<T>(sigmoid(gates[2 * pair]) * unpack<T>(word, 0), sigmoid(gates[2 * pair + 1]) * unpack<T>(word, 1));
+        word = pack_pair<T>(sigmoid(gates[2 * pair]) * unpack<T>(word, 0),
+                            sigmoid(gates[2 * pair + 1]) * unpack<T>(word, 1));
       }
     }
 #pragma unroll 1

@@ -53,8 +53,8 @@ Bindings common_bindings(const PlanBuilder& builder, const Attention& job) {
 /// The matrix cores add that kernel's mask before the scale, which must therefore keep it hugely negative.
 bool suits_unshifted(const PlanBuilder& builder, const Attention& job) {
   const Params& statics = builder.statics();
-  return uses_hopper(builder) && dtype_of(statics, "dtype") == bf16 && integer_of(statics, "D") <= 64 && job.many_rows &&
-         (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
+  return uses_hopper(builder) && dtype_of(statics, "dtype") == bf16 && integer_of(statics, "D") <= 64 &&
+         job.many_rows && (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
 }
 
 std::string query_count(const Attention& job) {
@@ -77,8 +77,10 @@ void Attention::mask_with(const Strided& keep, bool additive) {
 void Attention::pack_mask(PlanBuilder& builder, const std::string& form) {
   if ((masking != "add" && masking != "replace") || std::exchange(packed_form, form) == form) return;
   const int tile_bytes = form == "bits" ? 8 : form == "terms" ? 128 : 256;
-  builder.buffer(packed_mask(form),
-                 fmt::format("({}) * ({}) * (ceil_div({}, 64) + {:d}) * {}", batch, rows, keys, form == "terms", tile_bytes), Phase::run);
+  builder.buffer(
+      packed_mask(form),
+      fmt::format("({}) * ({}) * (ceil_div({}, 64) + {:d}) * {}", batch, rows, keys, form == "terms", tile_bytes),
+      Phase::run);
   Bindings bindings{{"packed", packed_mask(form)},
                     {"mask", mask.address},
                     {"inf", real_argument(masking == "add" ? real_of(builder.statics(), "inf") : 0)},

@@ -22,7 +22,7 @@ struct Attention {
   bool bias_in_base_2 = false;
   std::string masking = "none";
   Strided mask{};
-  bool many_rows = false;  // In the usual call.
+  bool many_rows = false;     // In the usual call.
   std::string packed_form{};  // Of the mask, if it has been packed.
 
   struct Outputs {

@@ -44,7 +44,8 @@ class AttentionBlock {
   }
 
   void forward() {
-    if (element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head) return fused_forward();
+    if (element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head)
+      return fused_forward();
     module_.forward(builder_, packer_, bias_maker("y"));
   }
 
@@ -52,9 +53,8 @@ class AttentionBlock {
     const auto take = [this](const Parts& parts, const Operand& grads) {
       LogitGradients::of(grid_, parts).gather(builder_, grid_, pairs(grads));
     };
-    module_.backward(
-        builder_, packer_, bias_maker(wanted(builder_, "x")), {true, "w_bias", take},
-        readable(builder_, "grad_y", builder_.variant("aligned")).address, wanted(builder_, "x"));
+    module_.backward(builder_, packer_, bias_maker(wanted(builder_, "x")), {true, "w_bias", take},
+                     readable(builder_, "grad_y", builder_.variant("aligned")).address, wanted(builder_, "x"));
   }
 
  private:
@@ -101,20 +101,31 @@ class AttentionBlock {
     attention.v = plane(2);
     attention.bias = reserve_attention_bias(builder_, grid_);
     launch_fused("attention_input", {{"HEADS", builder_.statics().at("H")}, {"SWAPPED", is_ending()}},
-                 {{"planes", planes}, {"bias", attention.bias.address}, {"bias_pitch", attention.bias.strides[2]},
-                  {"weights", inputs.weights}, {"bias_weights", bias.weights}, {"length", "L"}});
+                 {{"planes", planes},
+                  {"bias", attention.bias.address},
+                  {"bias_pitch", attention.bias.strides[2]},
+                  {"weights", inputs.weights},
+                  {"bias_weights", bias.weights},
+                  {"length", "L"}});
     attention.forward(builder_, {attention.q});
     launch_fused("attention_output", {{"BIASED", gates.biased || values.biased}, {"RESIDUAL", module_.residual}},
-                 {{"y", "y"}, {"o", planes}, {"gate_weights", gates.weights}, {"gate_biases", gates.biases},
-                  {"value_weights", values.weights}, {"value_biases", values.biases}});
+                 {{"y", "y"},
+                  {"o", planes},
+                  {"gate_weights", gates.weights},
+                  {"gate_biases", gates.biases},
+                  {"value_weights", values.weights},
+                  {"value_biases", values.biases}});
   }
 
   void launch_fused(const std::string& kernel, Params statics, PlanBuilder::Bindings bindings) {
     statics.insert({{"C", width_}, {"N", inner_}});
     statics.merge(band_statics(builder_));
     statics.merge(fused_norm_statics(builder_, module_.norm.affine()));
-    bindings.insert({{"x", module_.x}, {"norm_weight", module_.norm.weight}, {"norm_bias", module_.norm.bias},
-                     {"eps", real_argument(real_of(builder_.statics(), "eps"))}, {"rows", grid_.rows()}});
+    bindings.insert({{"x", module_.x},
+                     {"norm_weight", module_.norm.weight},
+                     {"norm_bias", module_.norm.bias},
+                     {"eps", real_argument(real_of(builder_.statics(), "eps"))},
+                     {"rows", grid_.rows()}});
     builder_.launch(kernel, statics, bindings);
   }
 
@@ -129,15 +140,19 @@ class AttentionBlock {
 }  // namespace
 
 Planner triangle_attention_block_planner() {
-  return {gated_attention_templates({"attention_hopper", "attention_input", "attention_output"}, false), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
-            AttentionBlock(builder, Phase::prepare).forward();
-          }};
+  return {gated_attention_templates({"attention_hopper", "attention_input", "attention_output"}, false),
+          {"aligned"},
+          variant_tests,
+          requirements,
+          [](PlanBuilder& builder) { AttentionBlock(builder, Phase::prepare).forward(); }};
 }
 
 Planner triangle_attention_block_backward_planner() {
-  return {gated_attention_templates({"attention_hopper"}, true), {"aligned"}, variant_tests, requirements, [](PlanBuilder& builder) {
-            AttentionBlock(builder, Phase::run).backward();
-          }};
+  return {gated_attention_templates({"attention_hopper"}, true),
+          {"aligned"},
+          variant_tests,
+          requirements,
+          [](PlanBuilder& builder) { AttentionBlock(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail
