@@ -55,7 +55,7 @@ TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan")
   }
 }
 
-TEST_CASE("the cases of a pair-stack op take every value of every flag and choice") {
+TEST_CASE("the cases of a structure model's op take every value of every flag and choice") {
   for (const OpEntry& entry : op_library()) {
     const auto op = entry.make();
     if (op->backward().empty() || op->is_polynomial()) continue;

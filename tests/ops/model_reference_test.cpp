@@ -86,7 +86,7 @@ struct Example {
 
 std::vector<JsonField> examples() {
   std::vector<JsonField> all;
-  for (const char* fixture : {"pair_stack.json", "diffusion.json", "msa.json"}) {
+  for (const char* fixture : {"pair_stack.json", "diffusion.json", "msa.json", "windowed_attention.json"}) {
     const fs::path file = source_dir() / "tests/ops/fixtures" / fixture;
     std::ranges::copy(JsonField::parse(read_text(file), file).items(), std::back_inserter(all));
   }
@@ -107,14 +107,14 @@ void check_probes(const Example& example, const JsonField& results) {
 
 }  // namespace
 
-TEST_CASE("the pair stack's references agree with PyTorch, in outputs and gradients") {
+TEST_CASE("the structure models' references agree with PyTorch, in outputs and gradients") {
   for (const JsonField& example : examples()) {
     check_probes({example, ""}, example.at("outputs"));
     check_probes({example, "_backward"}, example.at("gradients"));
   }
 }
 
-TEST_CASE("the pair stack's reference gradients match finite differences") {
+TEST_CASE("the structure models' reference gradients match finite differences") {
   constexpr double kStep = 1e-6;
   const InputReader direction = [](std::int64_t index) { return wave(index, 1); };
   for (const JsonField& example : examples()) {
@@ -138,7 +138,7 @@ TEST_CASE("the pair stack's reference gradients match finite differences") {
   }
 }
 
-TEST_CASE("a sampled row of a pair-stack reference is that row of the whole") {
+TEST_CASE("a sampled row of a structure model's reference is that row of the whole") {
   for (const JsonField& example : examples()) {
     const Example forward(example, "");
     for (const JsonField& output : example.members_of("outputs")) {
