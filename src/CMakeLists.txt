@@ -99,5 +99,5 @@ target_compile_features(warpkiln PUBLIC cxx_std_20)
 target_link_options(warpkiln PRIVATE LINKER:-z,nodelete)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(warpkiln PRIVATE LINKER:--version-script=${exports})
-set_target_properties(warpkiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                      LINK_DEPENDS ${exports})
+# Hosts hold the SONAME, so it stays whatever the version becomes.
+set_target_properties(warpkiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})

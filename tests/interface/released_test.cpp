@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "base/dtypes.hpp"
 #include "base/json.hpp"
 #include "support/catch.hpp"
 #include "support/kernels.hpp"
@@ -192,6 +193,23 @@ TEST_CASE_METHOD(Sandbox, "the commands keep their released JSON fields") {
     run(command);
   }
   offer.check_keeps("json.txt");
+}
+
+// Their bundles would stop serving. The ids hold the text that Warpkiln puts ahead of the source, device/half_types.cuh
+// included, so that file must never change.
+TEST_CASE_METHOD(Sandbox, "a user's kernels keep their released recipe ids") {
+  Offer offer;
+  for (const std::string opening : {"", "#include <cuda_fp16.h>", "#if WIDE\n#endif"}) {
+    const std::string probe = write_template(files, R"(
+      "static": {"T": {"type": "dtype"}, "WIDE": {"type": "int", "default": 4294967296}},
+      "launch": {"grid": 1, "block": 1}, "arguments": [])",
+                                             opening + "\n__global__ void probe() {}");
+    for (const std::string& dtype : dtype_names()) {
+      const Outcome outcome = run_cli({"explain", probe, "T=" + dtype, "--arch", "90", "--json"}, environment());
+      offer.add(dtype, Json::parse(outcome.out).at("kernels").at(0).at("recipe"));
+    }
+  }
+  offer.check_keeps("recipes.txt");
 }
 
 TEST_CASE_METHOD(Sandbox, "a user's source cannot come to depend on the built-in device headers") {
