@@ -40,10 +40,6 @@ struct RemoteAddress {
   std::chrono::milliseconds ttl = std::chrono::days(30);  // Zero keeps kernels for ever.
 };
 
-/// `500ms`, `2s`, `10m`, `12h`, `30d`, or plain seconds.
-std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
-std::string format_duration(std::chrono::milliseconds span);
-
 struct HostAndPort {
   std::string host;
   std::optional<int> port;

@@ -1,5 +1,6 @@
 #include "remote/remote_tier.hpp"
 
+#include "base/durations.hpp"
 #include "remote/worker_request.hpp"
 #include "store/cache_folder.hpp"
 

@@ -1,5 +1,6 @@
 #include "remote/worker_request.hpp"
 
+#include "base/durations.hpp"
 #include "remote/job_queue.hpp"
 #include "remote/lease.hpp"
 

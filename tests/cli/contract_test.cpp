@@ -153,6 +153,7 @@ TEST_CASE_METHOD(Shell, "the cache is listed, verified, pruned and cleared") {
   Connection(cache_dir() / "kernels.db", Connection::Access::create)
       .run_script("UPDATE cubins SET cubin = 1 WHERE id = 1");
   CHECK(json({"cache", "verify"}, 1).at("entries").integer() == 2);
+  CHECK_THAT(json({"cache", "prune", "--older-than", "30"}, 2).at("error").at("message").text(), has("such as 30d"));
   CHECK(json({"cache", "prune", "--older-than", "1d"}).at("removed").integer() == 0);
   const std::int64_t bytes = json({"cache", "stats"}).at("bytes").integer();
   CHECK(json({"cache", "prune", "--max-size", std::to_string(bytes - 1)}).at("entries").integer() == 1);

@@ -190,7 +190,7 @@ TEST_CASE("a bundle made from other built-in templates says so when it is opened
   const JsonField doctor = site.json({"doctor"}, 0, {{"WARPKILN_BUNDLES", site.bundle().string() + ":absent.wkb"}});
   CHECK(doctor.at("bundles").items().at(0).at("used").flag());
   CHECK_FALSE(doctor.at("bundles").items().at(1).at("used").flag());
-  CHECK(count_holding(doctor.at("problems").texts(), "other versions of pack_matrix") == 1);
+  CHECK(count_holding(doctor.at("faults").texts(), "other versions of pack_matrix") == 1);
 }
 
 TEST_CASE("each of thousands of entries is found, with the newest code that the driver loads") {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/durations.hpp"
 #include "base/fail.hpp"
 #include "bindings/make_engine.hpp"
 
@@ -24,6 +25,14 @@ std::int64_t Invocation::count(const std::string& key, std::int64_t fallback, st
   const auto number = parse_integer(*text);
   if (!number || *number < least) reject("{} is '{}', but must be a whole number from {}", key, *text, least);
   return *number;
+}
+
+std::chrono::milliseconds Invocation::duration(const std::string& key, std::chrono::milliseconds fallback) const {
+  const auto text = value(key);
+  if (!text) return fallback;
+  const auto span = parse_duration(*text);
+  if (!span || span->count() == 0) reject("{} is '{}', but must be a time above zero, such as 90s or 5m", key, *text);
+  return *span;
 }
 
 std::size_t Invocation::choice(const std::string& key, const Strings& choices) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -36,6 +37,8 @@ class Invocation {
   Strings values(const std::string& key) const;
   std::optional<std::string> value(const std::string& key) const;
   std::int64_t count(const std::string& key, std::int64_t fallback, std::int64_t least = 1) const;
+  /// Above zero. A number with no unit is seconds.
+  std::chrono::milliseconds duration(const std::string& key, std::chrono::milliseconds fallback) const;
   /// The position of the value among `choices`; the first is the default.
   std::size_t choice(const std::string& key, const Strings& choices) const;
 

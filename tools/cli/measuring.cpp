@@ -41,14 +41,6 @@ TuneOptions read_measuring_options(const Invocation& invocation) {
   return options;
 }
 
-std::chrono::milliseconds read_seconds(const Invocation& invocation, const std::string& key, double fallback) {
-  const auto text = invocation.value(key);
-  const double seconds = text ? parse_real(*text).value_or(0) : fallback;
-  if (seconds <= 0 || seconds > 1e6)
-    reject("{} is '{}', but must be a number of seconds above 0", key, text.value_or(""));
-  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
-}
-
 std::vector<SizedProblem> read_problems(Invocation& invocation) {
   Engine& engine = invocation.engine();
   for (const std::string& folder : invocation.values("--templates")) load_templates(engine, folder);

@@ -20,7 +20,6 @@ struct SizedProblem {
 /// `WHAT`, `PARAMS` and the options of timing and reporting.
 std::vector<Option> measuring_options();
 TuneOptions read_measuring_options(const Invocation& invocation);
-std::chrono::milliseconds read_seconds(const Invocation& invocation, const std::string& key, double fallback);
 /// From a name or folder with parameters that may be lists and ranges, or from a record or workload file.
 std::vector<SizedProblem> read_problems(Invocation& invocation);
 

@@ -31,9 +31,9 @@ Json measure(Engine& engine, const SizedProblem& sized, const TuneOptions& optio
   const Step& main = plan.steps.back();
   Json result = describe_measurement(sized, main.recipe.label.name, main.choice.config,
                                      Timer(bench).measure(run, kEffortUs), bench.traffic());
-  result.update({{"tuning", main.choice.match_name()},
+  result.update({{"tuning", {{"match", main.choice.match_name()}, {"outdated", main.choice.outdated}}},
                  {"workspace_bytes", bench.workspace_bytes(plan)},
-                 {"error", verdict.error},
+                 {"relative_error", verdict.error},
                  {"passed", verdict.passed()},
                  {"fault", verdict.fault}});
   if (by_step) result["steps"] = measure_steps(bench, plan);
@@ -58,8 +58,8 @@ Report bench(Invocation& invocation) {
     const double floor = result["floor_microseconds"] = floor_microseconds(document, result);
     rows.push_back({result["problem"], fmt::format("{:.1f} us", time), fmt::format("{:.1f} us", floor),
                     fmt::format("{:.0f}", result["flops"].get<double>() / time / 1e6),
-                    format_byte_size(result["workspace_bytes"]), fmt::format("{:.2g}", result["error"].get<double>()),
-                    format_config(result["config"])});
+                    format_byte_size(result["workspace_bytes"]),
+                    fmt::format("{:.2g}", result["relative_error"].get<double>()), format_config(result["config"])});
     if (!result["passed"])
       faults += fmt::format("WRONG: {}: {}\n", rows.back().front(), result["fault"].get<std::string>());
     for (const Json& step : result.value("steps", Json::array())) {

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "base/durations.hpp"
 #include "base/fail.hpp"
 #include "base/stopwatch.hpp"
 #include "commands.hpp"
@@ -72,11 +73,10 @@ Report report_removal(DiskCache& cache, const CacheTotals& removed) {
 }
 
 std::int64_t parse_age_ms(const std::string& text) {
-  constexpr std::array kMilliseconds{1e3, 60e3, 3600e3, 86400e3};
-  const std::size_t unit = text.empty() ? std::string::npos : std::string_view("smhd").find(text.back());
-  const auto count = unit == std::string::npos ? std::nullopt : parse_real(text.substr(0, text.size() - 1));
-  if (!count || *count < 0) reject("--older-than is '{}', but must be an age such as 30d, 12h, 5m or 10s", text);
-  return static_cast<std::int64_t>(std::min(*count * kMilliseconds.at(unit), 1e15));
+  const auto age = parse_duration(text);
+  // A bare 30 would be seconds, and empty the cache of one who meant days.
+  if (!age || is_digit(text.back())) reject("--older-than is '{}', but must be an age such as 30d, 12h or 5m", text);
+  return age->count();
 }
 
 Report prune(Invocation& invocation) {

@@ -14,7 +14,7 @@ namespace {
 struct Findings {
   Json json{{"version", version()}};
   std::vector<Strings> rows{{"warpkiln", std::string(version())}};
-  Strings problems;  // Each with its remedy.
+  Strings faults;  // Each with its remedy.
 };
 
 void examine_driver(Findings& findings) {
@@ -32,7 +32,7 @@ void examine_driver(Findings& findings) {
     }
   } catch (const Error& error) {
     findings.rows.push_back({"GPU", "none"});
-    findings.problems.emplace_back(error.what());
+    findings.faults.emplace_back(error.what());
   }
 }
 
@@ -40,14 +40,14 @@ void compare_with_gpus(const Nvrtc& nvrtc, Findings& findings) {
   if (findings.json["driver"].is_null()) return;
   const Driver& driver = Driver::get();
   if (!driver_loads(driver.version, nvrtc.version)) {
-    findings.problems.push_back(fmt::format(
+    findings.faults.push_back(fmt::format(
         "the driver supports CUDA {} and cannot load what NVRTC {} makes. Upgrade the driver, or point WARPKILN_NVRTC "
         "at an older NVRTC",
         format_cuda_version(driver.version), format_cuda_version(nvrtc.version)));
   }
   for (const Device& device : driver.devices) {
     if (std::find(nvrtc.sms.begin(), nvrtc.sms.end(), device.sm) != nvrtc.sms.end()) continue;
-    findings.problems.push_back(
+    findings.faults.push_back(
         fmt::format("NVRTC {} cannot compile for the {}. Point WARPKILN_NVRTC at one that knows sm_{}",
                     format_cuda_version(nvrtc.version), device.name, device.sm));
   }
@@ -73,7 +73,7 @@ void examine_compiler(Engine& engine, Findings& findings) {
     findings.rows.push_back({"compiles for", join(archs, " ")});
     findings.rows.push_back({"CUDA headers", headers.empty() ? "none" : join(headers, " ")});
     if (headers.empty()) {
-      findings.problems.emplace_back(
+      findings.faults.emplace_back(
           "no CUDA headers are beside NVRTC. The built-in ops need none; for cuda_bf16.h or CUB, install the toolkit "
           "or "
           "`pip install nvidia-cuda-runtime nvidia-cuda-cccl nvidia-cuda-crt`");
@@ -81,7 +81,7 @@ void examine_compiler(Engine& engine, Findings& findings) {
     compare_with_gpus(nvrtc, findings);
   } catch (const Error& error) {
     findings.rows.push_back({"NVRTC", "none"});
-    findings.problems.emplace_back(error.what());
+    findings.faults.emplace_back(error.what());
   }
 }
 
@@ -107,13 +107,13 @@ void examine_cache(Engine& engine, Findings& findings) {
                                                   format_byte_size(static_cast<std::uint64_t>(totals.bytes)),
                                                   format_byte_size(engine.settings().cache_max_size))});
     if (!writable) {
-      findings.problems.emplace_back(
+      findings.faults.emplace_back(
           "the cache cannot be written, so new kernels last for one process. Set WARPKILN_CACHE_DIR to a writable "
           "folder");
     }
   } catch (const Error& error) {
     findings.rows.push_back({"cache", "none"});
-    findings.problems.emplace_back(error.what());
+    findings.faults.emplace_back(error.what());
   }
 }
 
@@ -124,7 +124,7 @@ void examine_bundles(Engine& engine, Findings& findings) {
     Json& json = findings.json["bundles"].emplace_back(Json{{"name", member.name}, {"used", member.bundle != nullptr}});
     if (!member.bundle) {
       findings.rows.push_back({"bundle", member.name + " is not used"});
-      findings.problems.push_back(fmt::format("{} is not used: {}", member.name, member.refusal));
+      findings.faults.push_back(fmt::format("{} is not used: {}", member.name, member.refusal));
       continue;
     }
     const BundleManifest& manifest = member.bundle->manifest();
@@ -135,13 +135,13 @@ void examine_bundles(Engine& engine, Findings& findings) {
          fmt::format("{}: {} kernels for {}; {}", member.name, manifest.kernels, join(archs, " "),
                      trusted ? "signed by a trusted key" : "no trusted keys are set, so no signature is checked")});
     if (!member.changed_templates.empty()) {
-      findings.problems.push_back(fmt::format("{} was made from other versions of {}. Create it again", member.name,
-                                              join(member.changed_templates, ", ")));
+      findings.faults.push_back(fmt::format("{} was made from other versions of {}. Create it again", member.name,
+                                            join(member.changed_templates, ", ")));
     }
     for (const Json& gpu : findings.json["gpus"]) {
       const std::string arch = gpu["arch"];
       if (std::find(archs.begin(), archs.end(), arch) != archs.end()) continue;
-      findings.problems.push_back(
+      findings.faults.push_back(
           fmt::format("{0} was not made for {1}. Create it again, with {1} in --arch", member.name, arch));
       break;
     }
@@ -161,7 +161,7 @@ void examine_remote(Engine& engine, Findings& findings) {
                              {"signature_checked", remote->checks_signatures()}};
   if (!fault.empty()) {
     findings.rows.push_back({"remote", url + " is not used"});
-    return findings.problems.push_back(fmt::format("the remote {} is not used: {}", url, fault));
+    return findings.faults.push_back(fmt::format("the remote {} is not used: {}", url, fault));
   }
   findings.rows.push_back(
       {"remote",
@@ -188,9 +188,9 @@ Report doctor(Invocation& invocation) {
   examine_bundles(engine, findings);
   examine_remote(engine, findings);
   examine_settings(engine.settings(), findings);
-  findings.json["problems"] = findings.problems;
+  findings.json["faults"] = findings.faults;
   std::string text = format_columns(findings.rows);
-  for (const std::string& problem : findings.problems) text += fmt::format("\nNote: {}.\n", problem);
+  for (const std::string& fault : findings.faults) text += fmt::format("\nNote: {}.\n", fault);
   return {findings.json, text};
 }
 

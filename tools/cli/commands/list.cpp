@@ -82,7 +82,7 @@ Report describe(const std::string& what, const Definition& definition) {
   const auto* op = dynamic_cast<const OpDefinition*>(&definition);
   Json json{
       {"name", definition.name()}, {"kind", op != nullptr ? "op" : "template"}, {"description", definition.summary()}};
-  std::string text = fmt::format("{}: {}\n", definition.name(), definition.summary());
+  std::string text = definition.name() + (definition.summary().empty() ? "" : ": " + definition.summary()) + "\n";
   parameters.write(json, text);
   sizes.write(json, text);
   (op != nullptr ? describe_tensors(*op, statics)

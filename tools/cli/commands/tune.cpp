@@ -2,6 +2,7 @@
 // condemned, and a new child resumes from the saved trials.
 #include <nlohmann/json.hpp>
 
+#include "base/durations.hpp"
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "measuring.hpp"
@@ -57,9 +58,9 @@ class Supervisor {
   explicit Supervisor(Invocation& invocation)
       : invocation_(invocation),
         problems_(read_problems(invocation)),
-        patience_(read_seconds(invocation, "--timeout", 20)) {
+        patience_(invocation.duration("--timeout", std::chrono::seconds(20))) {
     request_.options = read_measuring_options(invocation);
-    request_.options.budget = read_seconds(invocation, "--budget", 15);
+    request_.options.budget = invocation.duration("--budget", request_.options.budget);
     request_.exhaustive = invocation.has("--exhaustive");
     request_.skip =
         invocation.has("--force") || request_.exhaustive ? TuneRequest::Skip::nothing : TuneRequest::Skip::own_records;
@@ -147,7 +148,7 @@ class Supervisor {
   void recover(const ChildEnd& end) {
     std::string what = fmt::format("ended its process with signal {}", end.signal);
     if (end.hung) {
-      what = fmt::format("ran for over {:g} s (--timeout)", static_cast<double>(patience_.count()) / 1e3);
+      what = fmt::format("ran for over {} (--timeout)", format_duration(patience_));
     } else if (const std::size_t code = cause_.find("CUDA_ERROR"); !cause_.empty()) {
       what = code == std::string::npos ? "failed: " + cause_
                                        : "faulted with " + cause_.substr(code, cause_.find(' ', code) - code);
@@ -176,8 +177,8 @@ class Supervisor {
 Command tune_command() {
   std::vector<Option> options = measuring_options();
   options.insert(options.end(),
-                 {{"--budget", Kind::value, "SECONDS", "For each kernel of each problem; default 15"},
-                  {"--timeout", Kind::value, "SECONDS", "A candidate that runs for longer has hung; default 20"},
+                 {{"--budget", Kind::value, "TIME", "For each kernel of each problem; default: 15s"},
+                  {"--timeout", Kind::value, "TIME", "A candidate that runs for longer has hung; default: 20s"},
                   {"--exhaustive", Kind::flag, "", "Time every config at length, with no budget"},
                   {"--force", Kind::flag, "", "Tune again what was already tuned here"},
                   {"-j,--jobs", Kind::value, "N", "Compiles at a time; default: one for each core"}});

@@ -40,11 +40,9 @@ RemoteAddress read_address(const Invocation& invocation, const Settings& setting
 }
 
 JobLimits read_limits(const Invocation& invocation, Engine& engine) {
-  const std::string time = invocation.value("--job-time").value_or("2m");
   const std::string memory = invocation.value("--job-memory").value_or("4G");
-  JobLimits limits{"", parse_duration(time).value_or(std::chrono::milliseconds(0)), parse_byte_size(memory).value_or(0),
+  JobLimits limits{"", invocation.duration("--job-time", std::chrono::minutes(2)), parse_byte_size(memory).value_or(0),
                    can_confine()};
-  if (limits.time.count() == 0) reject("--job-time is '{}', but must be a time such as 90s or 5m", time);
   if (limits.memory == 0) reject("--job-memory is '{}', but must be a size such as 512M or 4G", memory);
   limits.memory = std::min(limits.memory, std::uint64_t{1} << 46);
   engine.compiler().nvrtc();

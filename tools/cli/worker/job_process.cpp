@@ -15,6 +15,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/durations.hpp"
 #include "base/fail.hpp"
 #include "remote/envelope.hpp"
 #include "runtime/job_format.hpp"
