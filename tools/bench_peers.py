@@ -6,6 +6,7 @@ others still run. Rendering needs only matplotlib and the file of results.
 
 import argparse
 import math
+import os
 import signal
 import sys
 from pathlib import Path
@@ -26,13 +27,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", default="", help="only the rows that this regular expression finds")
     add("--peers", nargs="+", metavar="NAME", help="only these contenders, by the names of the page's columns")
     add("--also", nargs="+", choices=names.SLOW_PEERS, default=[], help="add peers that compile for minutes")
+    add("--jobs", type=int, default=os.cpu_count() or 1, help="the workers that compile; default: one for each core")
     add("--compile-seconds", type=float, default=math.inf, help="start no compile after this, and stop slow peers")
     add("--timeout", type=float, default=180, help="the seconds that a contender has for a row")
     add("--warpkiln", default=str(ROOT / "build/bin/warpkiln"), help="the CLI to measure")
     for module in measuring.LONE_SUITES.values():
         if hasattr(module, "add_arguments"):
             module.add_arguments(parser)
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be 1 or more")
+    return arguments
 
 
 def main() -> None:

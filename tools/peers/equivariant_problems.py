@@ -1,10 +1,14 @@
 """The equivariant benchmark's problems: their inputs, and what e3nn, MACE or plain PyTorch make of them."""
 
 import functools
+import importlib
 import itertools
 import random
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -84,6 +88,15 @@ def group_counts(rows: int) -> list[int]:
     return [end - start for start, end in itertools.pairwise(ends)]
 
 
+def _mace_contraction() -> Any:
+    """MACE's class, without the rest of MACE, which needs an older e3nn and much else."""
+    root = Path(importlib.import_module("mace").__path__[0])
+    for name in ("modules", "tools"):
+        package = sys.modules[f"mace.{name}"] = ModuleType(f"mace.{name}")
+        package.__path__ = [str(root / name)]
+    return importlib.import_module("mace.modules.symmetric_contraction").SymmetricContraction
+
+
 def _module(problem: str) -> Any:
     import e3nn
     from e3nn import o3
@@ -93,10 +106,8 @@ def _module(problem: str) -> Any:
         return o3.FullyConnectedTensorProduct(*FULL_IRREPS, internal_weights=False, shared_weights=True)
     if problem in DEGREES:
         return o3.TensorProduct(*channelwise(problem), shared_weights=False, _optimize_einsums=False)
-    from mace.modules.symmetric_contraction import SymmetricContraction
-
     irreps = (o3.Irreps(harmonics(degree, CHANNELS)) for degree in (3, 1))
-    return SymmetricContraction(*irreps, correlation=3, num_elements=ELEMENTS)
+    return _mace_contraction()(*irreps, correlation=3, num_elements=ELEMENTS)
 
 
 @functools.cache

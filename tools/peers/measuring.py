@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import datetime
 import importlib
-import os
 import sys
 import time
 import traceback
@@ -18,8 +17,10 @@ from peers.results import Results
 from peers.workers import Job, Pool
 
 # Each has `run(arguments)`, which yields rows, and may have `add_arguments(parser)` and `warm(arguments)`.
+# The trunk is last, since its longest passes take as long as all the others here, and a run may be cut short.
 LONE_SUITES = {
-    name: importlib.import_module(f"peers.{name}") for name in ("runtime", "host_time", "first_call", "prewarm")
+    name: importlib.import_module(f"peers.{name}")
+    for name in ("runtime", "host_time", "first_call", "growth", "prewarm", "trunk")
 }
 SUITES = [*pooled.SUITES, *LONE_SUITES]
 _BEGAN = time.monotonic()
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace, results: Results) -> None:
         sys.exit("--rows matches no row of these suites; docs/performance.md has their names.")
     card = Job("card", _Card(), "")
     batches = [[card], *pooled.batches_of([job for each in jobs.values() for job in each])]
-    with contextlib.closing(Pool(min(len(batches), os.cpu_count() or 1), arguments.timeout)) as pool:
+    with contextlib.closing(Pool(min(len(batches), arguments.jobs), arguments.timeout)) as pool:
         threads = ThreadPoolExecutor()
         warming = [threads.submit(module.warm, arguments) for module in lone.values() if hasattr(module, "warm")]
         pool.warm(batches, arguments.compile_seconds)

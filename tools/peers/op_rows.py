@@ -18,6 +18,7 @@ _SPECIALISTS = {
     TRIFAST: ("triangle_attention", "triangle_attention_block"),
     MINIWORLD: ("triangle_multiply", "triangle_attention_block", "transition", "attention_pair_bias"),
 }
+_QUICK_OPS = {AUTOTUNE: ("gated_gemm",), MINIWORLD: ("triangle_multiply", "transition")}
 _ONE_BACK_END = ("layer_norm", "rope", "windowed_attention", "relative_position")
 _NO_MATRICES = (*_ONE_BACK_END, "triangle_attention", "bias_only_attention")
 
@@ -61,10 +62,13 @@ class Row:
             return self.trains
         return (self.op, self.trains) if self.suite == "pair" else self
 
+    def always_has(self, slow_peer: str) -> bool:
+        """Where it compiles in about a minute."""
+        return not self.trains and self.op in _QUICK_OPS.get(slow_peer, ())
+
     def is_long_to_compile(self, contender: str) -> bool:
-        if self.suite == "core":
-            return contender == AUTOTUNE and not self.trains
-        return self.suite == "pair" and contender in (TRIFAST, COMPILE if self.trains else MINIWORLD)
+        is_trained_module = self.suite == "pair" and self.trains and contender == COMPILE
+        return is_trained_module or contender == TRIFAST or self.always_has(contender)
 
 
 _TOKENS, _ATOMS, _ALIGNMENT, _RESIDUES = (768, 768), (8000, 128), (384, 64), (4096, 128)

@@ -15,11 +15,11 @@ INFERENCE, TRAINING = ", inference", ", training"
 TABLES = {
     **{
         suite: (suite, "")
-        for suite in ("trunk", "core", "equivariant", "first_call", "runtime", "prewarm", "host_time")
+        for suite in ("trunk", "core", "equivariant", "first_call", "runtime", "growth", "prewarm", "host_time")
     },
     **{f"{suite}_{mode[2:]}": (suite, mode) for suite in ("pair", "model") for mode in (INFERENCE, TRAINING)},
 }
-PLOTTED = ("pair_inference", "pair_training", "model_inference", "model_training", "equivariant")
+PLOTTED = ("trunk", "pair_inference", "pair_training", "model_inference", "model_training", "equivariant")
 
 
 def _who_ran(results: Results) -> str:

@@ -12,8 +12,8 @@ from peers.workers import Job, Pool
 SUITES: dict[str, tuple[str, Sequence[Any]]] = {
     "core": ("op_worker", op_rows.CORE),
     "pair": ("op_worker", op_rows.PAIR),
-    "model": ("op_worker", op_rows.MODEL),
     "equivariant": ("equivariant_worker", equivariant_rows.ROWS),
+    "model": ("op_worker", op_rows.MODEL),
 }
 
 
@@ -23,7 +23,7 @@ def jobs_of(suite: str, arguments: argparse.Namespace) -> list[Job]:
             return True
         if arguments.peers:
             return contender in arguments.peers
-        return contender not in names.SLOW_PEERS or (suite == "core" and not row.trains)
+        return contender not in names.SLOW_PEERS or row.always_has(contender)
 
     module, rows = SUITES[suite]
     chosen = (row for row in rows if re.search(arguments.rows, row.name))
@@ -34,9 +34,11 @@ def batches_of(jobs: Sequence[Job]) -> list[list[Job]]:
     """Long compiles come first, so that they end with the rest. What matters least comes last, where time runs out."""
 
     def rank(job: Job) -> tuple[bool, ...]:
-        is_long = job.row.is_long_to_compile(job.contender)
-        is_extra = job.contender in names.SLOW_PEERS and not is_long
-        return is_extra, job.contender == names.PORTABLE, not is_long, getattr(job.row, "trains", False)
+        is_extra = job.contender in names.SLOW_PEERS and not job.row.always_has(job.contender)
+        is_model = job.row in op_rows.MODEL
+        is_short = not job.row.is_long_to_compile(job.contender)
+        trains = getattr(job.row, "trains", False)
+        return is_extra, is_short, is_model, job.contender == names.PORTABLE, trains
 
     batches: dict[object, list[Job]] = {}
     for job in sorted(jobs, key=rank):

@@ -1,4 +1,4 @@
-"""The Pairformer trunk: examples/pairformer_host beside the `boltz` package, on the same weights.
+"""The suite `trunk`: examples/pairformer_host beside the `boltz` package, on the same weights.
 
 Each measurement is a new process, which finds the weights in the page cache and its kernels already compiled: the
 host's in a signed bundle, and PyTorch's in its own cache.
@@ -6,6 +6,7 @@ host's in a signed bundle, and PyTorch's in its own cache.
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import re
@@ -18,11 +19,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from peers import names
+
 TOOLS = Path(__file__).resolve().parents[1]
 WORKER_COMMAND = [sys.executable, "-m", "peers.trunk_worker"]
-HOST, EAGER, COMPILED = CONTENDERS = ("Warpkiln", "Boltz eager", "Boltz compiled")
+HOST, COMPILED, EAGER = CONTENDERS = (names.OURS, "Boltz compiled", "Boltz eager")
 BLOCKS = 48
-LENGTHS = (384, 768, 1536)
+PASSES = {384: 15, 768: 5, 1536: 3}  # The host's, for each length.
 CHECKED_LENGTH = 384
 # The rows of a triangle attention that Boltz takes at once, where all of them would not fit. Its own choice, 128
 # above 384 tokens, is slower.
@@ -49,7 +52,6 @@ class Bench:
         self._weights, self._inputs, self._outputs, self._bundle, self._key, self._inductor = (
             Path(self._temporary.name, name) for name in ("weights", "inputs", "outputs", "bundle", "key", "inductor")
         )
-        self._compiled: set[int] = set()
 
     def _run(self, *words: object, **variables: object) -> Figures:
         environment = os.environ | {name: str(value) for name, value in variables.items()}
@@ -110,9 +112,7 @@ class Bench:
 
     def compile(self, length: int) -> None:
         """If it fails, the measurement will compile, and report what goes wrong."""
-        if length not in self._compiled:
-            self._compiled.add(length)
-            self._run_boltz("compile_block", length)
+        self._run_boltz("compile_block", length)
 
     def forget_tuning(self) -> None:
         """Inductor chose among each kernel's configs on a busy card. It chooses again when it has the card alone."""
@@ -127,7 +127,7 @@ class Bench:
         for track, error in self.errors[HOST].items():
             if not error <= MOST_ERROR_RATIO * self.errors[EAGER][track]:
                 return {"failure": f"its {track} is off by {error:.2g}"}
-        return self._run_host(length, "--passes", 9 if length == 384 else 2)
+        return self._run_host(length, "--passes", PASSES[length])
 
 
 _bench_for = functools.cache(Bench)
@@ -145,6 +145,10 @@ def _quantities(arguments: argparse.Namespace, length: int) -> list[str]:
     return [quantity for quantity in QUANTITIES if re.search(arguments.rows, f"{quantity}, L {length}")]
 
 
+def _lengths(arguments: argparse.Namespace) -> list[int]:
+    return [length for length in PASSES if _quantities(arguments, length)]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     host, workload = TOOLS.parent / "build/bin/pairformer_host", TOOLS.parent / "examples/pairformer_host/workload.json"
     parser.add_argument("--trunk-host", default=str(host), help="trunk: the program to measure")
@@ -153,33 +157,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def warm(arguments: argparse.Namespace) -> None:
     """All that can share the card and the cores."""
+    lengths = _lengths(arguments)
+    if not lengths:
+        return
     bench = _bench(arguments)
-    lengths = [length for length in LENGTHS if COMPILED in _contenders(arguments) and _quantities(arguments, length)]
     with ThreadPoolExecutor() as pool:
         checked = pool.submit(lambda: bench.errors)
-        list(pool.map(bench.compile, lengths))
+        list(pool.map(bench.compile, lengths if COMPILED in _contenders(arguments) else []))
         checked.result()
     bench.forget_tuning()
 
 
 def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Each row, as it is measured."""
-    if not any(_quantities(arguments, length) for length in LENGTHS):
+    """Each contender's figures, as they are measured. The slowest passes come last."""
+    lengths = _lengths(arguments)
+    if not lengths:
         return
-    warm(arguments)
     bench = _bench(arguments)
-    if "failure" not in bench.errors:
-        for track in "zs":
-            answers = {contender: {"value": 100 * errors[track]} for contender, errors in bench.errors.items()}
-            yield {"name": f"error of {track}, L {CHECKED_LENGTH}", "unit": "%", "answers": answers}
-    for length in LENGTHS:
-        quantities = _quantities(arguments, length)
-        measured = {name: bench.measure(name, length) for name in _contenders(arguments) if quantities}
-        for quantity in quantities:
+    turns = itertools.product(lengths, _contenders(arguments))
+    for length, name in sorted(turns, key=lambda turn: turn[1] != HOST):
+        figures = bench.measure(name, length)
+        for quantity in _quantities(arguments, length):
             unit, figure, worth = QUANTITIES[quantity]
-            answers = {
-                name: {"failure": each["failure"]} if "failure" in each else {"value": each[figure] * worth}
-                for name, each in measured.items()
-                if "failure" in each or figure in each
-            }
-            yield {"name": f"{quantity}, L {length}", "unit": unit, "answers": answers}
+            if "failure" in figures or figure in figures:
+                answer = figures if "failure" in figures else {"value": figures[figure] * worth}
+                yield {"name": f"{quantity}, L {length}", "unit": unit, "answers": {name: answer}}
+        if (length, name) == (lengths[-1], HOST) and "failure" not in bench.errors:
+            for track in "zs":
+                answers = {who: {"value": 100 * errors[track]} for who, errors in bench.errors.items()}
+                yield {"name": f"error of {track}, L {CHECKED_LENGTH}", "unit": "%", "answers": answers}
