@@ -1,5 +1,6 @@
 // Copies five axes of any strides into a contiguous tensor of T, with the last two padded with zeros. With no source,
-// it copies ones. A thread makes 16 bytes at a time; its reads are single elements, which L1 gathers.
+// it copies ones. A thread makes 16 bytes at a time; unless those lie together and aligned in the source, it reads
+// single elements, which L1 gathers.
 #include "device/piece.cuh"
 
 using namespace warpkiln;
@@ -16,6 +17,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     i64 offset = index3 * stride3 + take_index(rest, size2) * stride2;
     offset += take_index(rest, size1) * stride1;
     offset += rest * stride0;
+    if constexpr (is_same<SOURCE, T>) {
+      const T* together = source + offset + first;
+      if (source != nullptr && stride4 == 1 && index3 < size3 && first + kSize <= size4 &&
+          reinterpret_cast<u64>(together) % 16 == 0) {
+        Piece<T>::load(together).store(out + piece * kSize);
+        continue;
+      }
+    }
     Piece<T>::of([&](int index) {
       if (index3 >= size3 || first + index >= size4) return 0.0F;
       return source != nullptr ? float(source[offset + (first + index) * stride4]) : 1.0F;

@@ -17,20 +17,22 @@ WARPKILN_INLINE void write_parts(float* parts, Slab::Share (&sums)[SUMS]) {
 #pragma unroll
     for (int distance = LANES; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
   }
-#pragma unroll 1
-  for (int warp = 0; warp < THREADS / 32; ++warp) {
-    __syncthreads();
-    if (threadIdx.x / 32 != warp || lane_id() >= LANES) continue;
+  auto& of_warps = shared_at<float[THREADS / 32][SUMS * C]>(shared_base());
+  __syncthreads();
 #pragma unroll
-    for (int index = 0; index < SUMS * Slab::kElements; ++index) {
-      if (!Slab::holds(index / SUMS)) continue;
-      float& total = shared_at<float>(shared_base() + 4 * (index % SUMS * C + Slab::channel_of(index / SUMS)));
-      total = (warp > 0 ? total : 0.0F) + sums[index % SUMS][index / SUMS];
-    }
+  for (int index = 0; index < SUMS * Slab::kElements; index += 4) {
+    const int which = index / Slab::kElements;
+    const int first = index % Slab::kElements;
+    if (lane_id() >= LANES || !Slab::holds(first)) continue;
+    reinterpret_cast<Piece<float>&>(of_warps[threadIdx.x / 32][which * C + Slab::channel_of(first)]) =
+        Piece<float>::of([&](int element) { return sums[which][first + element]; });
   }
   __syncthreads();
   for (int index = threadIdx.x; index < SUMS * C; index += THREADS) {
-    parts[blockIdx.x * SUMS * C + index] = shared_at<float>(shared_base() + 4 * index);
+    float total = 0;
+#pragma unroll
+    for (const auto& of_warp : of_warps) total += of_warp[index];
+    parts[blockIdx.x * SUMS * C + index] = total;
   }
 }
 
@@ -53,7 +55,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                        i64 x_channel_stride, T* grad_y, i64 grad_y_batch_stride, i64 grad_y_outer_stride,
                        i64 grad_y_inner_stride, i64 grad_y_channel_stride, T* residual, const PARAM_T* weight,
                        float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner) {
-  follow_earlier_kernels();
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const GridStrides x_strides{x_batch_stride, x_outer_stride, x_inner_stride};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
@@ -69,6 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                                       grad_x_channel_stride,
                                       shared_base(),
                                       X_PADDED};
+  if constexpr (!X_TURNED) input.prefetch(grid, blockIdx.x * ROWS);
+  follow_earlier_kernels();
   weights.fill(weight, 1);
   __syncthreads();
 
@@ -83,6 +86,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
       incoming.prefetch(grid, first_row + gridDim.x * ROWS);
       wait_async_copies<0>();
       __syncthreads();
+    } else if constexpr (RESIDENT_BLOCKS == 1 && !BALANCED) {
+      input.prefetch(grid, first_row + gridDim.x * ROWS);
+      incoming.prefetch(grid, first_row + gridDim.x * ROWS);
     }
 #pragma unroll 1
     for (int pass = 0; pass < Slab::kPasses; ++pass) {

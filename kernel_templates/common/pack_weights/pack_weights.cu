@@ -33,7 +33,59 @@ struct Job {
   Extent padded;
   Extent whole;  // Of the packed matrix that this is a part of.
   int form;
+
+  WARPKILN_INLINE int row_at(int position) const {
+    return form & kOutputInLaneOrder ? column_at_output<T>(position) : position;
+  }
+  WARPKILN_INLINE int column_at(int position) const {
+    return form & kDepthInLaneOrder ? column_at_depth<T>(position) : position;
+  }
+  WARPKILN_INLINE int packed_row(int position) const {
+    return position + (form & kPaired ? position / kGroupColumns<T> * kGroupColumns<T> : 0);
+  }
+  WARPKILN_INLINE float bias_of(int row) const { return bias != nullptr && row < size.rows ? float(bias[row]) : 0.0F; }
+  WARPKILN_INLINE float rounded(float weight) const {
+    return sizeof(T) == 4 && form & kRounded ? round_to_tf32(weight) : weight;
+  }
+  WARPKILN_INLINE bool is_split() const { return sizeof(T) == 4 && form & kSplit; }
+  WARPKILN_INLINE int plane() const { return whole.rows * whole.columns; }
+  WARPKILN_INLINE bool packs_whole_pieces() const {
+    return (reinterpret_cast<u64>(packed) | padded.columns * sizeof(T) | whole.columns * sizeof(T)) % 16 == 0;
+  }
 };
+
+/// For a source whose columns are contiguous, as a transposed matrix's are: a warp takes squares of 32 by 32, and each
+/// lane one row of those.
+WARPKILN_INLINE void pack_by_columns(const Job& job) {
+  constexpr int kSide = 32;
+  constexpr int kPiece = Piece<T>::kSize;
+  const int down = ceil_div(job.padded.rows, kSide);
+  const int squares = down * ceil_div(job.padded.columns, kSide);
+  for (int square = threadIdx.x / 32 * gridDim.x + blockIdx.x; square < squares; square += gridDim.x * WARPS) {
+    const int position = square % down * kSide + lane_id();
+    const int first = square / down * kSide;
+    if (position >= job.padded.rows) continue;
+    const int row = job.row_at(position);
+    const SOURCE* source = job.source + min(row, job.size.rows - 1);
+    float weights[kSide];
+#pragma unroll
+    for (int index = 0; index < kSide; ++index) {
+      weights[index] = source[min(first + job.column_at(index), job.size.columns - 1) * job.column_stride];
+    }
+    T* target = job.packed + job.packed_row(position) * job.whole.columns + first;
+#pragma unroll
+    for (int piece = 0; piece < kSide && first + piece < job.padded.columns; piece += kPiece) {
+      const auto weight = [&](int index) {
+        const bool exists = row < job.size.rows && first + job.column_at(piece + index) < job.size.columns;
+        return exists ? weights[piece + index] : 0.0F;
+      };
+      Piece<T>::of([&](int index) { return job.rounded(weight(index)); }).store(target + piece);
+      if (!job.is_split()) continue;
+      Piece<T>::of([&](int index) { return tf32_remainder(weight(index)); }).store(target + job.plane() + piece);
+    }
+    if (first == 0 && job.packed_bias != nullptr) job.packed_bias[job.packed_row(position)] = job.bias_of(row);
+  }
+}
 
 #define WARPKILN_JOB_PARAMETERS(n)                                                                       \
   const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n, \
@@ -56,20 +108,19 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
                   : blockIdx.y == 3 ? WARPKILN_JOB(3)
                   : blockIdx.y == 4 ? WARPKILN_JOB(4)
                                     : WARPKILN_JOB(5);
+  const bool folds = blockIdx.y == 0 && layer_rows > 0;
+  if (job.row_stride == 1 && !folds && job.packs_whole_pieces()) return pack_by_columns(job);
   const int position = blockIdx.x * WARPS + threadIdx.x / 32;
   if (position >= job.padded.rows) return;
-  const int row = job.form & kOutputInLaneOrder ? column_at_output<T>(position) : position;
-  const int packed_row = position + (job.form & kPaired ? position / kGroupColumns<T> * kGroupColumns<T> : 0);
-  const bool folds = blockIdx.y == 0 && layer_rows > 0;
+  const int row = job.row_at(position);
+  const int packed_row = job.packed_row(position);
   const int source_row = min(row, job.size.rows - 1);
   const int layer = folds ? source_row / layer_rows : 0;
   const SOURCE* source = job.source + layer * layer_stride + (source_row - layer * layer_rows) * job.row_stride;
 
-  float shift = lane_id() == 0 && job.bias != nullptr && row < job.size.rows ? float(job.bias[row]) : 0.0F;
+  float shift = lane_id() == 0 ? job.bias_of(row) : 0.0F;
   for (int first = lane_id(); first < job.padded.columns; first += 32 * kBatch) {
-    const auto column_of = [&](int index) {
-      return job.form & kDepthInLaneOrder ? column_at_depth<T>(first + 32 * index) : first + 32 * index;
-    };
+    const auto column_of = [&](int index) { return job.column_at(first + 32 * index); };
     // Reads past the edge are clamped, not skipped, so that none waits for another.
     const auto read = [&](const SOURCE* from, i64 stride, int index) {
       return float(from[min(column_of(index), job.size.columns - 1) * stride]);
@@ -92,9 +143,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 #pragma unroll
     for (int index = 0; index < kBatch && first + 32 * index < job.padded.columns; ++index) {
       T* target = job.packed + packed_row * job.whole.columns + first + 32 * index;
-      *target = sizeof(T) == 4 && job.form & kRounded ? round_to_tf32(weights[index]) : weights[index];
-      if (sizeof(T) == 4 && job.form & kSplit)
-        target[job.whole.rows * job.whole.columns] = tf32_remainder(weights[index]);
+      *target = job.rounded(weights[index]);
+      if (job.is_split()) target[job.plane()] = tf32_remainder(weights[index]);
     }
   }
   shift = sum_over_lanes<32>(shift);

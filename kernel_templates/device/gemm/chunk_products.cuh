@@ -23,16 +23,17 @@ class ChunkProducts {
   /// Starts them, as one group. Products that share A are made as one wide one, which reads it once.
   static WARPKILN_INLINE void start_in_place(Products& sums, A a, B b) {
     constexpr int kWidth = G::kProducts * COLUMNS;
-    constexpr int kJoined = G::kInputs == 1 && !G::kTransposedB && kWidth <= 256 && kWidth % 64 == 0 ? G::kProducts : 1;
+    constexpr int kJoined =
+        G::kInputs == 1 && !Group::kTransposedB && kWidth <= 256 && kWidth % 64 == 0 ? G::kProducts : 1;
     wgmma_begin();
 #pragma unroll
     for (int step = 0; step < G::kChunkSteps; ++step) {
 #pragma unroll
       for (int product = 0; product < G::kProducts; product += kJoined) {
-        wgmma_from_shared<T, G::kTransposedA, G::kTransposedB>(
+        wgmma_from_shared<T, G::kTransposedA, Group::kTransposedB>(
             reinterpret_cast<Sums<kJoined * COLUMNS>&>(sums[product]),
             wgmma_descriptor<G::kTransposedA>(a[product % G::kInputs], step),
-            wgmma_descriptor<G::kTransposedB>(b[product], step));
+            wgmma_descriptor<Group::kTransposedB>(b[product], step));
       }
     }
     wgmma_commit();
@@ -46,8 +47,12 @@ class ChunkProducts {
     for (int part = 0; part < G::kInputs * G::kChunkSteps; ++part) {
       const int input = part / G::kChunkSteps;
       const int step = part % G::kChunkSteps;
-      load_fragment<G::kTransposedA>(fragments[input][step], a[input], warp_row, step);
-      ready(fragments[input][step], step);
+      if constexpr (G::kTransposedA && sizeof(T) == 4) {
+        gather_fragment(fragments[input][step], a[input], warp_row, step);
+      } else {
+        load_fragment<G::kTransposedA>(fragments[input][step], a[input], warp_row, step);
+      }
+      if constexpr (!is_same<Prologue, NoPrologue>) ready(fragments[input][step], step);
     }
     if constexpr (G::kPrecision == Precision::tf32x3) {
       multiply_tf32x3(sums, fragments, b);
@@ -57,6 +62,23 @@ class ChunkProducts {
   }
 
  private:
+  /// From a transposed tile of floats. The upper lanes take the two sides of a step in the other order, or they would
+  /// meet the lower ones in a bank: shared memory is what bounds this loop.
+  static WARPKILN_INLINE void gather_fragment(Fragment& fragment, A tile, int row, int step) {
+    const bool upper = lane_id() >= 16;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto side = [&](bool second) {
+        const u32 in_first_step = tile.at(4 * second + lane_id() % 4, row + 8 * half + lane_id() / 4);
+        return shared_at<u32>(in_first_step + 8 * step * A::kRowBytes);
+      };
+      const u32 early = side(upper);
+      const u32 late = side(!upper);
+      fragment[half] = upper ? late : early;
+      fragment[2 + half] = upper ? early : late;
+    }
+  }
+
   static WARPKILN_INLINE void multiply(Products& sums, const Fragments& a, B b) {
 #pragma unroll
     for (auto& product : sums) pin_registers(product);

@@ -14,6 +14,7 @@ namespace warpkiln {
 
 template <class G, int DEPTH, int PANEL, int COLUMNS, int WARPGROUPS>
 class ResidentGemm {
+  static_assert(sizeof(typename G::Element) == 2 || !G::kTransposedB);
   using Group = Warpgroup<G, COLUMNS>;
   using A = typename Group::A;
   using B = typename Group::B;

@@ -23,7 +23,8 @@ class StreamedGemm {
   using Products = typename Group::Products;
   using Operands = EpilogueOperands<G, COLUMNS>;
   static constexpr int kRows = kReaders * Group::kPitch;
-  static constexpr int kRegisters = WARPGROUPS == 3 ? 160 : 232;
+  static constexpr int kProducerRegisters = Stage::kTurnsB ? 56 : 32;
+  static constexpr int kRegisters = (WARPGROUPS == 3 ? 160 : 232) - (Stage::kTurnsB ? 8 : 0);
 
   static __device__ constexpr int clamped(int value, int least, int most) {
     return value < least ? least : value > most ? most : value;
@@ -63,11 +64,17 @@ class StreamedGemm {
     const Group group;
     const Stage first(shared_base() + kBarrierOffset);
     if (threadIdx.x == kThreads - 1) prefetch_maps(operands);
+    if constexpr (G::kPrefetchesB) {
+      if (warp_id() == 1) prefetch_b(size, operands);
+    }
     first.set_up();
     G::kDetached ? start_later_kernels() : follow_earlier_kernels();
     if (group.index == WARPGROUPS) {
-      if constexpr (WARPGROUPS > 1) lower_register_limit<32>();
+      if constexpr (WARPGROUPS > 1) lower_register_limit<kProducerRegisters>();
       if (group.warp_row == 0 && elect_one_lane()) produce(first, size, operands);
+      if constexpr (Stage::kTurnsB) {
+        if (group.warp_row > 0) turn(first, size, group.warp_row / 16 - 1);
+      }
     } else {
       if constexpr (WARPGROUPS > 1) raise_register_limit<kRegisters>();
       consume(group, first, size, operands, prologue, epilogue);
@@ -80,6 +87,22 @@ class StreamedGemm {
       for (const TensorMap* map : operands.a) prefetch_map(*map);
       for (const TensorMap* map : operands.b) prefetch_map(*map);
       prefetch_map(*operands.out_map);
+    }
+  }
+
+  /// The blocks share out the boxes of B, and ask L2 for them while the launch before is still running.
+  static WARPKILN_INLINE void prefetch_b(GemmSize size, const HopperOperands<G>& operands) {
+    constexpr int kBoxColumns = G::kTransposedB ? G::kChunkDepth : COLUMNS / CLUSTER;
+    constexpr int kBoxDepth = G::kTransposedB ? G::kChunkDepth / CLUSTER : G::kChunkDepth;
+    if (!elect_one_lane()) return;
+    const u32 across = ceil_div(size.columns, kBoxColumns);
+#pragma unroll 1
+    for (u32 box = blockIdx.x; box < across * ceil_div(size.depth, kBoxDepth); box += gridDim.x) {
+      const int column = box % across * kBoxColumns;
+      const int k = box / across * kBoxDepth;
+      for (const TensorMap* map : operands.b) {
+        tma_prefetch(*map, 0, G::kTransposedB ? k : column, G::kTransposedB ? column : k);
+      }
     }
   }
 
@@ -107,7 +130,16 @@ class StreamedGemm {
       }
     });
     stage.drain();
-    if (G::kDetached && blockIdx.x == 0) follow_earlier_kernels();  // So that what follows this follows those too.
+    // So that what follows this follows those too.
+    if (G::kDetached && blockIdx.x == gridDim.x - 1) follow_earlier_kernels();
+  }
+
+  static WARPKILN_INLINE void turn(Stage stage, GemmSize size, u32 warp) {
+    for_each_tile(size, [&](Place place) {
+      const DepthRange<G> range(size, place.batch);
+#pragma unroll 1
+      for (int k = range.begin; k < range.end; k += G::kChunkDepth, stage.advance()) stage.turn_b(warp);
+    });
   }
 
   template <class Prologue, class Epilogue>
@@ -148,9 +180,10 @@ class StreamedGemm {
             held = stage;
           } else {
             const int k = range.begin + chunk * G::kChunkDepth;
-            Chunk::through_registers(sums, stage.a(reader), Stage::local(stage.b()), group.warp_row, [&](Fragment& a, int step) {
-              prepare_fragment<G>(a, prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
-            });
+            Chunk::through_registers(
+                sums, stage.a(reader), Stage::local(stage.b()), group.warp_row, [&](Fragment& a, int step) {
+                  prepare_fragment<G>(a, prologue, prologue_rows, k + step * G::kStepDepth, size.depth);
+                });
             stage.release();
           }
         }

@@ -38,8 +38,8 @@ struct GemmSize {
   int slice = 0;  // With kSplitDepth: the depth of each, a whole number of chunks.
 };
 
-/// A problem derives from this and replaces what differs. A transposed operand has k as its outer axis; in fp32, only
-/// the portable loop takes a transposed B.
+/// A problem derives from this and replaces what differs. A transposed operand has k as its outer axis; a
+/// transposed B in fp32 needs the portable loop, or for `tf32` the streamed one.
 template <class T, Precision PRECISION, bool TRANSPOSED_A = false, bool TRANSPOSED_B = false, bool RAW_B = false>
 struct Gemm {
   using Element = T;
@@ -54,6 +54,8 @@ struct Gemm {
   static constexpr bool kPrefetchesColumns = false;
   /// It shares no memory with the launch before it, but for what both only read, and so need not wait for that one.
   static constexpr bool kDetached = false;
+  /// B is small, and likely to be in no cache.
+  static constexpr bool kPrefetchesB = false;
   /// The operands have no batch; each output of the batch sums one slice of the depth.
   static constexpr bool kSplitDepth = false;
 

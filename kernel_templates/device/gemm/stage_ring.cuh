@@ -1,9 +1,11 @@
 // The ring of stages between the streamed loop's producer and its multipliers.
 //
 // The producer waits for a stage to be `empty`, and the multipliers for it to be `full`. In a cluster each block loads
-// its share of B for all, so a stage is empty only when every block has let go of it.
+// its share of B for all, so a stage is empty only when every block has let go of it. A transposed B of floats
+// is `turned` in between, by the warps beside the producer's.
 #pragma once
 
+#include "device/gemm/turned_tile.cuh"
 #include "device/gemm/warpgroup.cuh"
 #include "device/ptx/cluster.cuh"
 
@@ -15,13 +17,17 @@ class RingStage {
   using Group = Warpgroup<G, COLUMNS>;
   using A = typename Group::A;
   using B = typename Group::B;
+  using LoadedB = TileB<G, COLUMNS>;
+  static constexpr int kTurningWarps = 3;
   static constexpr int kTilesOfA = READERS * G::kInputs;
   static constexpr int kTilesOfB = G::kProducts * G::kPlanes;
   static constexpr int kStageBytes = kTilesOfA * A::kBytes + kTilesOfB * B::kBytes;
-  static_assert(2 * STAGES * Barrier::kBytes <= 128 && B::kRows % (8 * CLUSTER) == 0);
 
  public:
   static constexpr int kRingBytes = STAGES * kStageBytes;
+  static constexpr bool kTurnsB = G::kTransposedB != Group::kTransposedB;
+  static_assert((2 + kTurnsB) * STAGES * Barrier::kBytes <= 128 && LoadedB::kRows % (8 * CLUSTER) == 0);
+  static_assert(!kTurnsB || G::kPrecision == Precision::tf32);
 
   /// The barriers take 128 bytes.
   WARPKILN_INLINE explicit RingStage(u32 barriers) : barriers_{barriers} {}
@@ -31,6 +37,7 @@ class RingStage {
     if (threadIdx.x < STAGES) {
       barriers_[threadIdx.x].init(1);
       barriers_[STAGES + threadIdx.x].init(4 * READERS * CLUSTER);
+      if (kTurnsB) barriers_[2 * STAGES + threadIdx.x].init(kTurningWarps);
       fence_async_proxy();
     }
     __syncthreads();
@@ -55,7 +62,10 @@ class RingStage {
     index_ = (index_ + stages) % STAGES;
   }
 
-  WARPKILN_INLINE void wait_until_full() const { full().wait(parity_); }
+  WARPKILN_INLINE void wait_until_full() const {
+    full().wait(parity_);
+    if constexpr (kTurnsB) turned().wait(parity_);
+  }
   /// The whole warp calls it, once its products have read the stage.
   WARPKILN_INLINE void release(bool held = true) const { arrive_in_blocks<CLUSTER>(empty(), held); }
 
@@ -71,11 +81,24 @@ class RingStage {
     for (int tile = 0; tile < kTilesOfB; ++tile) {
       const int matrix = batch * G::kPlanes + tile % G::kPlanes;
       if constexpr (CLUSTER > 1) {
-        share(b()[tile], *operands.b[tile / G::kPlanes], matrix, column, k);
+        share(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column, k);
       } else {
-        load_operand<G::kTransposedB>(b()[tile], *operands.b[tile / G::kPlanes], matrix, column, k, full());
+        load_operand<G::kTransposedB>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column, k,
+                                      full());
       }
     }
+  }
+
+  /// Each of the turning warps calls it, with its number.
+  WARPKILN_INLINE void turn_b(u32 warp) const {
+    full().wait(parity_);
+#pragma unroll 1
+    for (u32 half = warp; half < 2 * kTilesOfB * LoadedB::kBlocks; half += kTurningWarps) {
+      turn_half_of_square(b().address + half / 2 * kSquareBytes, half % 2);
+    }
+    fence_async_proxy();
+    __syncwarp();
+    turned().arrive_for_warp();
   }
 
   /// A block may not end while another can still arrive at its barriers.
@@ -86,15 +109,16 @@ class RingStage {
  private:
   WARPKILN_INLINE Barrier full() const { return barriers_[index_]; }
   WARPKILN_INLINE Barrier empty() const { return barriers_[STAGES + index_]; }
+  WARPKILN_INLINE Barrier turned() const { return barriers_[2 * STAGES + index_]; }
 
   /// The map's box holds this block's share of the tile's rows.
-  WARPKILN_INLINE void share(B tile, const TensorMap& map, int matrix, int column, int k) const {
-    const int first = blockIdx.x % CLUSTER * (B::kRows / CLUSTER);
+  WARPKILN_INLINE void share(LoadedB tile, const TensorMap& map, int matrix, int column, int k) const {
+    const int first = blockIdx.x % CLUSTER * (LoadedB::kRows / CLUSTER);
 #pragma unroll
-    for (int block = 0; block < B::kBlocks; ++block) {
-      tma_multicast<CLUSTER>(tile.address + block * B::kBlockBytes + first * B::kRowBytes, map, matrix,
+    for (int block = 0; block < LoadedB::kBlocks; ++block) {
+      tma_multicast<CLUSTER>(tile.address + block * LoadedB::kBlockBytes + first * LoadedB::kRowBytes, map, matrix,
                              (G::kTransposedB ? k : column) + first,
-                             (G::kTransposedB ? column : k) + block * B::kBlockColumns, full());
+                             (G::kTransposedB ? column : k) + block * LoadedB::kBlockColumns, full());
     }
   }
 

@@ -17,6 +17,12 @@ struct HopperOperands {
   Matrices<typename G::Output> out;
 };
 
+/// Brings one box into L2.
+WARPKILN_INLINE void tma_prefetch(const TensorMap& map, int batch, int row, int column) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map), "r"(column), "r"(row),
+               "r"(batch));
+}
+
 template <bool TRANSPOSED, class OperandTile>
 WARPKILN_INLINE void load_operand(OperandTile tile, const TensorMap& map, int batch, int row, int k, Barrier arrived) {
 #pragma unroll
@@ -31,12 +37,13 @@ template <class G, int COLUMNS>
 class Warpgroup {
  public:
   using A = TileA<G, kWarpgroupRows>;
-  using B = TileB<G, COLUMNS>;
+  /// Whether B is transposed as the matrix cores see it. In fp32 it must have been turned by then.
+  static constexpr bool kTransposedB = G::kTransposedB && sizeof(typename G::Element) == 2;
+  using B = OrientedTile<typename G::Element, COLUMNS, G::kChunkDepth, kTransposedB, G::kRowBytesB>;
   using Out = TileOut<G, kWarpgroupRows, COLUMNS>;
   using Products = Sums<COLUMNS>[G::kProducts];
   static constexpr int kStagingBytes = G::kOutputs * Out::kBytes;
   static constexpr int kPitch = kRowPitch<G, kWarpgroupRows>;
-  static_assert(sizeof(typename G::Element) == 2 || !G::kTransposedB);
   static_assert(Out::kColumns % Out::kBlockColumns == 0 && B::kColumns % B::kBlockColumns == 0);
 
   const int index = warp_id() / 4;
@@ -48,7 +55,7 @@ class Warpgroup {
 
   /// Starts sums (+)= a b^T for one step of the chunk in `b`.
   static WARPKILN_INLINE void multiply(Sums<COLUMNS>& sums, const Fragment& a, B b, int step, bool accumulate) {
-    wgmma<typename G::Element, G::kTransposedB>(sums, a, wgmma_descriptor<G::kTransposedB>(b, step), accumulate);
+    wgmma<typename G::Element, kTransposedB>(sums, a, wgmma_descriptor<kTransposedB>(b, step), accumulate);
   }
 
   static WARPKILN_INLINE void finish_products(Products& sums) {

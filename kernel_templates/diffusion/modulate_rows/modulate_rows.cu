@@ -3,15 +3,13 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     modulate_rows(T* y, T* x, T* scale, T* shift, i64 stride, float eps, u32 rows, u32 samples, u32 length) {
-  const u32 row = Rows::own_row();
+  // The samples of a shared row are neighbours, which find it in L1.
+  const bool exists = Rows::own_row() < rows;
+  const u32 shared_row = ORDER ? Rows::own_row() / samples : Samples{samples, length}.shared_row(Rows::own_row());
+  const u32 row = ORDER ? Samples{samples, length}.row_of(shared_row, Rows::own_row() % samples) : Rows::own_row();
   // The scale and the shift are still being made, by launches that leave the memory idle.
-  for (int column = threadIdx.x % LANES * (128 / sizeof(T)); column < C && row < rows;
-       column += LANES * 128 / sizeof(T)) {
-    prefetch_to_l2(x + i64{row} * C + column);
-  }
+  if (EARLY) Rows::prefetch(x, row, exists);
   follow_earlier_kernels();
-  const u32 shared_row = Samples{samples, length}.shared_row(row);
-  const bool exists = row < rows;
   Rows::Share values;
   Rows::Share scales;
   Rows::Share shifts;

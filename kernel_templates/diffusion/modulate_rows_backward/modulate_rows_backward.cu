@@ -6,9 +6,16 @@
 extern "C" __global__ void __launch_bounds__(THREADS)
     modulate_rows_backward(T* grad_x, T* grad_scale, T* grad_shift, i64 grad_stride, T* x, T* grad_y, T* scale,
                            i64 stride, float eps, u32 shared_rows, u32 samples, u32 length) {
-  follow_earlier_kernels();
   const u32 shared_row = Rows::own_row();
   const bool exists = shared_row < shared_rows;
+  const auto prefetch = [&](u32 sample) {
+    const u32 row = Samples{samples, length}.row_of(shared_row, sample);
+    Rows::prefetch(x, row, exists && sample < samples);
+    Rows::prefetch(grad_y, row, exists && sample < samples);
+  };
+#pragma unroll
+  for (int sample = 0; sample < AHEAD; ++sample) prefetch(sample);
+  follow_earlier_kernels();
   Rows::Share factors;
   Rows::read(factors, scale, shared_row, exists, stride);
 #pragma unroll
@@ -23,6 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     Rows::Share grads;
     Rows::read(normed, x, row, exists);
     Rows::read(grads, grad_y, row, exists);
+    if (AHEAD > 0) prefetch(sample + AHEAD);
     const float rstd = NORM == NORM_none ? 1.0F : Rows::normalise<NORM == NORM_layer>(normed, eps).y;
 #pragma unroll
     for (int element = 0; element < Rows::kElements; ++element) {

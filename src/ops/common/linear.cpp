@@ -49,13 +49,14 @@ Linear::Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int
                          in_bands_ ? Packing::for_bands() : Packing::for_gemm());
 }
 
-Linear Linear::transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth) {
+Linear Linear::transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth,
+                          std::int64_t most_band_bytes) {
   for (Weight& layer : layers) layer = layer.transposed();
   const bool whole = layers.size() == 1 && layers.front().columns == depth;
   Linear linear;
-  linear.transposed_ =
-      whole && packer.is_plain() && element_bytes(packer.builder()) == 2 && !fits_bands(packer.builder(), depth);
-  if (whole && !linear.transposed_) return {packer, layers};
+  linear.transposed_ = whole && packer.is_plain() && element_bytes(packer.builder()) == 2 &&
+                       !fits_bands(packer.builder(), depth, most_band_bytes);
+  if (whole && !linear.transposed_) return {packer, layers, most_band_bytes};
   linear.packed_ = linear.transposed_ ? packer.for_gemm(layers.front().transposed())
                                       : packer.side_by_side(layers, depth, Packing::for_gemm());
   linear.depth_ = depth;
@@ -94,22 +95,25 @@ void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& 
   run_scaled(builder, y, norm.kind == "none" ? x : spare, rows, {}, residual);
 }
 
-void Linear::run_detached(PlanBuilder& builder, const std::string& y, const std::string& x,
-                          const std::string& rows) const {
-  launch_on_core(builder, {{"y", y}, {"x", x}, {"rows", rows}, {"residual", kNull}}, {}, true);
+void Linear::run_strided(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const {
+  launch_on_core(builder, y, x, rows, {}, kNull, false);
+}
+
+void Linear::run_detached(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const {
+  launch_on_core(builder, y, x, rows, {}, kNull, true);
 }
 
 void Linear::run_scaled(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                         const Scale& scale, const std::string& residual) const {
-  launch_on_core(builder, {{"y", y}, {"x", x}, {"rows", rows}, {"residual", residual}}, scale, false);
+  launch_on_core(builder, y, {x, std::to_string(depth_)}, rows, scale, residual, false);
 }
 
 std::string Linear::second_weights() const {
   return second_ != kNull ? second_ : advanced(packed_.weights, std::to_string(part_width_ * depth_));
 }
 
-void Linear::launch_on_core(PlanBuilder& builder, PlanBuilder::Bindings bindings, const Scale& scale,
-                            bool detached) const {
+void Linear::launch_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
+                            const Scale& scale, const std::string& residual, bool detached) const {
   const std::int64_t layers = second_ == kNull ? 1 : 2;
   Params statics = packed_.gemm_statics(builder);
   statics.insert({{"T", builder.statics().at("dtype")},
@@ -122,15 +126,20 @@ void Linear::launch_on_core(PlanBuilder& builder, PlanBuilder::Bindings bindings
                   {"SCALE", scale.address == kNull ? "none"
                             : scale.sigmoid        ? "sigmoid"
                                                    : "plain"},
-                  {"RESIDUAL", bindings.at("residual") != kNull}});
+                  {"RESIDUAL", residual != kNull}});
   if (uses_hopper(builder)) statics["DETACHED"] = detached;
-  bindings.insert({{"weights", packed_.weights},
-                   {"second_weights", second_},
-                   {"biases", packed_.biases},
-                   {"scale", scale.address},
-                   {"samples", scale.samples},
-                   {"length", scale.length}});
-  builder.launch(uses_hopper(builder) ? "linear_hopper" : "linear_portable", statics, bindings);
+  builder.launch(uses_hopper(builder) ? "linear_hopper" : "linear_portable", statics,
+                 {{"y", y},
+                  {"x", x.address},
+                  {"x_stride", x.row_stride},
+                  {"rows", rows},
+                  {"residual", residual},
+                  {"weights", packed_.weights},
+                  {"second_weights", second_},
+                  {"biases", packed_.biases},
+                  {"scale", scale.address},
+                  {"samples", scale.samples},
+                  {"length", scale.length}});
 }
 
 }  // namespace warpkiln::detail

@@ -22,7 +22,8 @@ class Linear {
   /// Rows of more than `most_band_bytes` go to the GEMM core.
   Linear(WeightPacker& packer, const std::vector<Weight>& layers, std::int64_t most_band_bytes = 768);
   /// The gradient of the layers' input, from those of their outputs side by side in rows `depth` wide.
-  static Linear transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth);
+  static Linear transposed(WeightPacker& packer, std::vector<Weight> layers, std::int64_t depth,
+                           std::int64_t most_band_bytes = 768);
 
   std::int64_t width() const { return width_; }
   std::int64_t part_width() const { return part_width_; }
@@ -33,9 +34,11 @@ class Linear {
   /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
   void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
            const std::string& residual = kNull, const Norm& norm = {}, const std::string& spare = kNull) const;
-  /// The same with no norm, on the GEMM core, for a launch that neither reads nor writes what the one before it
-  /// writes, nor writes what that one reads. It can then run beside that one, which must not be empty.
-  void run_detached(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows) const;
+  /// The same with no norm, on the GEMM core, for rows of x that need only be aligned.
+  void run_strided(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const;
+  /// That again, for a launch that may run beside those before it, back to the last that is not detached, which must
+  /// not be empty. It neither reads nor writes what they write, nor writes what they read.
+  void run_detached(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const;
 
   /// A factor [batch, length, width] for rows [batch, samples, length].
   struct Scale {
@@ -53,7 +56,8 @@ class Linear {
 
  private:
   Linear() = default;
-  void launch_on_core(PlanBuilder& builder, PlanBuilder::Bindings bindings, const Scale& scale, bool detached) const;
+  void launch_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
+                      const Scale& scale, const std::string& residual, bool detached) const;
 
   PackedWeights packed_;
   std::string second_ = kNull;  // If the second layer does not follow the first in `packed_`.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "ops/common/products.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -85,13 +84,16 @@ void RowNorm::forward(PlanBuilder& builder, const RowView& y, const RowView& x, 
 }
 
 void RowNorm::backward(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
-                       const std::string& residual) const {
+                       const std::string& residual, Totals totals) const {
   const bool balanced = balanced_sums != kNull;
   const Strings sums{norm.grad_weight, norm.grad_bias, balanced_sums};
   const auto first_wanted = std::ranges::find_if(sums, [](const std::string& sum) { return sum != kNull; });
-  if (grad_x.address == kNull && first_wanted == sums.end()) return;
-  Parts parts{kNull, fmt::format("min(ceil_div({}, 32), 2 * sm_count)", grid.rows()),
-              std::to_string((balanced ? 3 : 2) * width)};
+  if (grad_x.address == kNull && first_wanted == sums.end()) return totals.launch(builder);
+  const bool one_block_fits = width * element_bytes(builder) > 1024;
+  Parts parts{
+      kNull,
+      fmt::format("min(ceil_div({}, {}), {} * sm_count)", grid.rows(), width > 256 ? 8 : 32, one_block_fits ? 1 : 2),
+      std::to_string((balanced ? 3 : 2) * width)};
   if (first_wanted != sums.end()) parts.reserve(builder, *first_wanted);
 
   Params statics = common_statics(builder, *this, x, grad_y);
@@ -102,8 +104,9 @@ void RowNorm::backward(PlanBuilder& builder, const RowView& grad_x, const RowVie
   bindings.insert({{"residual", residual}, {"parts", parts.address}, {"blocks", parts.slices}});
   builder.launch("norm_rows_backward", statics, bindings);
   for (std::size_t index = 0; index < sums.size(); ++index) {
-    parts.finish(builder, sums[index], fmt::format("{} * {}", index, width), std::to_string(width));
+    totals.add(parts, sums[index], fmt::format("{} * {}", index, width), std::to_string(width));
   }
+  totals.launch(builder);
 }
 
 }  // namespace warpkiln::detail

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include "ops/common/operands.hpp"
-#include "ops/common/views.hpp"
+#include "ops/common/products.hpp"
 
 /// Launches of the row core.
 namespace warpkiln::detail {
@@ -63,8 +62,9 @@ struct RowNorm {
   void forward(PlanBuilder& builder, const RowView& y, const RowView& x, const std::string& mean = kNull,
                const std::string& rstd = kNull) const;
   /// Also writes the gradients that `norm` names. `grad_x` may be null or `grad_y`. `residual` is laid out as `x`.
+  /// `totals` are launched together with the norm's own.
   void backward(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
-                const std::string& residual = kNull) const;
+                const std::string& residual = kNull, Totals totals = {}) const;
 };
 
 }  // namespace warpkiln::detail

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/common/operands.hpp"
+#include "ops/common/views.hpp"
 
 /// Plain products and sums. Sizes are expressions of the op's names.
 namespace warpkiln::detail {
@@ -22,6 +23,7 @@ struct Matmul {
   bool transposed_b = false;
   bool raw_b = false;  // In fp32, b is not yet rounded or split for TF32.
   bool aligned_output = true;
+  bool detached = false;  // As for `Linear::run_detached`.
 
   void launch(PlanBuilder& builder) const;
 };
@@ -38,9 +40,31 @@ struct Parts {
               std::optional<DType> dtype = std::nullopt) const;
 };
 
+/// Gathers columns of `Parts` to be added up, so that few launches do it all.
+class Totals {
+ public:
+  /// As `Parts::finish`.
+  void add(const Parts& parts, const std::string& out, const std::string& first, const std::string& count);
+  void add(const Totals& others);
+  /// Once, after all of the above.
+  void launch(PlanBuilder& builder, std::optional<DType> dtype = std::nullopt) const;
+
+  /// out [slices, columns] = the sums of each slice of `source` [rows, columns].
+  struct Sum {
+    std::string out = kNull;
+    Operand source{kNull, "0"};
+    std::string rows = "0";
+    std::string columns = "0";
+  };
+
+ private:
+  std::vector<Sum> sums_;
+};
+
 /// `grads` [rows, height]^T `input` [rows, depth].
 Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
-                            const std::string& rows, const std::string& height, const std::string& depth);
+                            const std::string& rows, const std::string& height, const std::string& depth,
+                            bool detached = false);
 /// The column sums of `grads` [rows, columns].
 Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
                        const std::string& columns);
@@ -55,6 +79,10 @@ struct Layer {
 /// Writes the wanted gradients of layers that read `input` [rows, depth], from those of their outputs side by side.
 void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
                      const std::string& rows, std::int64_t depth);
+/// The same, but for the last launch. `detached` is for the product, as in `Linear::run_detached`.
+[[nodiscard]] Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
+                                          const Operand& input, const std::string& rows, std::int64_t depth,
+                                          bool detached = false);
 
 /// out [columns], of `dtype`, = the sum of the `rows` rows of the fp32 matrix `parts`.
 void sum_parts(PlanBuilder& builder, const std::string& out, DType dtype, const Operand& parts, const std::string& rows,

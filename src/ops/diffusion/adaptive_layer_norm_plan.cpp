@@ -54,11 +54,12 @@ class AdaptiveLayerNorm {
     cond_norm.forward(builder_, rows(normed), rows(cond_));
     to_scale.run(builder_, scale.address, normed, cond_rows_);
     modulation_.backward(builder_, wanted(builder_, "x"), x_, grad_y, scale, grads, advanced(grads.address, "C"));
-    layer_gradients(builder_, {{"w_scale", "b_scale", width_}, {"w_shift", "", width_}}, grads, {normed, "Cc"},
-                    cond_rows_, depth_);
-    if (wanted(builder_, "cond") == kNull && !norm_.wants_gradients()) return;
-    to_cond.run(builder_, normed, grads.address, cond_rows_);
-    cond_norm.backward(builder_, rows(wanted(builder_, "cond")), rows(cond_), rows(normed));
+    const bool reaches_cond = wanted(builder_, "cond") != kNull || norm_.wants_gradients();
+    const std::string grad_normed = reaches_cond ? scratch(builder_, "grad_normed", cond_rows_ + " * Cc") : kNull;
+    if (reaches_cond) to_cond.run(builder_, grad_normed, grads.address, cond_rows_);
+    cond_norm.backward(builder_, rows(wanted(builder_, "cond")), rows(cond_), rows(grad_normed), kNull,
+                       layer_gradient_parts(builder_, {{"w_scale", "b_scale", width_}, {"w_shift", "", width_}}, grads,
+                                            {normed, "Cc"}, cond_rows_, depth_, reaches_cond));
   }
 
  private:

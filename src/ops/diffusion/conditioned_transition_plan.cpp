@@ -2,6 +2,7 @@
 // the last of which applies the gate.
 #include "ops/common/gated_layers.hpp"
 #include "ops/common/linear.hpp"
+#include "ops/common/params.hpp"
 #include "ops/common/products.hpp"
 #include "ops/diffusion/planners.hpp"
 #include "ops/diffusion/sample_rows.hpp"
@@ -27,20 +28,20 @@ class ConditionedTransition {
   void forward() {
     const std::string residual = contiguous_input(builder_, "residual");
     if (std::max(width_, depth_) <= kWidestFused && !has_third()) return launch_fused(residual);
-    const GatedLayers up = up_layers();
+    const GatedLayers up(packer_, weight("w_a"), weight("w_b"), {.silu = true},
+                         has_third() ? std::optional(weight("w_c")) : std::nullopt);
     const Linear to_gate(packer_, {gate_}, kNoBands);
     const Linear down(packer_, {weight("w_s")}, kNoBands);
     packer_.launch();
     up.forward(builder_, scratch(builder_, "h", "S * U * hidden"), x_, kSampleRows);
     // The gate takes the SMs that the last wave of the hidden channels leaves idle.
-    to_gate.run_detached(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), cond_,
+    to_gate.run_detached(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), {cond_, "Cc"},
                          "(S > 0 ? " + cond_rows_ + " : 0)");
     down.run_scaled(builder_, "y", "h", kSampleRows, shared_scale("logits", true), residual);
   }
 
   void backward() {
     const std::string grad_y = contiguous_input(builder_, "grad_y");
-    const GatedLayers up = up_layers();
     std::vector<Weight> factors{weight("w_a"), weight("w_b")};
     std::vector<Layer> layers{{"w_a", "", hidden_}, {"w_b", "", hidden_}};
     if (has_third()) {
@@ -48,31 +49,42 @@ class ConditionedTransition {
       layers.push_back({"w_c", "", hidden_});
     }
     const std::int64_t width = std::ssize(factors) * hidden_;
-    const Linear down(packer_, {weight("w_s")});
-    const Linear to_gate(packer_, {gate_}, kPairedBandBytes);
+    std::vector<PackedWeights> up;
+    up.reserve(factors.size());
+    for (const Weight& factor : factors) up.push_back(packer_.for_gemm(factor));
+    const Linear down(packer_, {weight("w_s")}, kNoBands);
+    const Linear to_gate(packer_, {gate_}, kNoBands);
     const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
     const Linear to_input = Linear::transposed(packer_, factors, width);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
     packer_.launch();
-    pass_residual_gradient(builder_, grad_y, "C");
 
+    const Modulation gating{width_, "sigmoid"};
     const Operand logits{scratch(builder_, "logits", cond_rows_ + " * C"), "C"};
-    const Operand grad_logits{scratch(builder_, "grad_logits", cond_rows_ + " * C"), "C"};
-    const std::string update = scratch(builder_, "update", "S * U * C");  // Then its gradient.
-    const std::string h = scratch(builder_, "h", "S * U * hidden");       // Likewise.
+    const Operand grad_update{scratch(builder_, "grad_update", "S * U * C"), "C"};
+    const std::string stride = std::to_string(width + hidden_);
+    const Operand grads{scratch(builder_, "grads_and_h", "S * U * " + stride), stride};
+    const Operand h{advanced(grads.address, std::to_string(width)), stride};
+    const std::string spare = scratch(builder_, "spare", "S * U * max(hidden, C)");  // grad_h, and then the update.
     to_gate.run(builder_, logits.address, cond_, cond_rows_);
-    up.forward(builder_, h, x_, kSampleRows);
-    down.run(builder_, update, h, kSampleRows);
-    Modulation{width_, "sigmoid"}.backward(builder_, update, update, grad_y, logits, grad_logits);
-    layer_gradients(builder_, {{"w_g", "b_g", width_}}, grad_logits, {cond_, "Cc"}, cond_rows_, depth_);
-    if (wanted(builder_, "cond") != kNull) to_cond.run(builder_, "grad_cond", grad_logits.address, cond_rows_);
+    gating.forward(builder_, grad_update.address, grad_y, logits);
+    pass_residual_gradient(builder_, grad_y, "C");
+    to_hidden.run(builder_, spare, grad_update.address, kSampleRows);
+    launch_hidden_gradients(grads.address, up, spare);
 
-    layer_gradients(builder_, {{"w_s", "", width_}}, {update, "C"}, {h, "hidden"}, kSampleRows, hidden_);
-    const Operand grads{scratch(builder_, "grads", "S * U * " + std::to_string(width)), std::to_string(width)};
-    to_hidden.run(builder_, h, update, kSampleRows);
-    up.backward(builder_, grads, x_, h, kSampleRows);
-    if (wanted(builder_, "x") != kNull) to_input.run(builder_, "grad_x", grads.address, kSampleRows);
-    layer_gradients(builder_, layers, grads, {x_, "C"}, kSampleRows, width_);
+    // These four products are independent, and each takes the SMs that the one before leaves.
+    down.run_strided(builder_, spare, h, kSampleRows);
+    if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
+    Totals totals = layer_gradient_parts(builder_, layers, grads, {x_, "C"}, kSampleRows, width_, true);
+    totals.add(layer_gradient_parts(builder_, {{"w_s", "", width_}}, grad_update, h, kSampleRows, hidden_, true));
+    totals.launch(builder_);
+
+    const Operand grad_logits{scratch(builder_, "grad_logits", cond_rows_ + " * C"), "C"};
+    gating.backward(builder_, kNull, spare, grad_y, logits, grad_logits);
+    if (wanted(builder_, "cond") != kNull) to_cond.run(builder_, "grad_cond", grad_logits.address, cond_rows_);
+    layer_gradient_parts(builder_, {{"w_g", "b_g", width_}}, grad_logits, {cond_, "Cc"}, cond_rows_, depth_,
+                         wanted(builder_, "cond") != kNull)
+        .launch(builder_);
   }
 
  private:
@@ -80,12 +92,24 @@ class ConditionedTransition {
 
   Weight weight(const std::string& name) const { return Weight::of(builder_, name); }
   bool has_third() const { return given(builder_, "w_c") != kNull; }
-  GatedLayers up_layers() {
-    return {packer_,
-            weight("w_a"),
-            weight("w_b"),
-            {.silu = true},
-            has_third() ? std::optional(weight("w_c")) : std::nullopt};
+
+  void launch_hidden_gradients(const std::string& out, const std::vector<PackedWeights>& up,
+                               const std::string& grad_h) {
+    Params statics = up.front().gemm_statics(builder_);
+    statics.erase("BIAS_T");
+    statics.insert({{"T", builder_.statics().at("dtype")},
+                    {"PRECISION", product_precision(builder_.statics())},
+                    {"K", width_},
+                    {"N", hidden_},
+                    {"FACTORS", std::ssize(up)}});
+    builder_.launch(uses_hopper(builder_) ? "hidden_gradients_hopper" : "hidden_gradients_portable", statics,
+                    {{"out", out},
+                     {"x", x_},
+                     {"w_a", up[0].weights},
+                     {"w_b", up[1].weights},
+                     {"w_c", up.back().weights},
+                     {"grad_h", grad_h},
+                     {"rows", kSampleRows}});
   }
 
   void launch_fused(const std::string& residual) {
@@ -133,11 +157,13 @@ Planner conditioned_transition_planner() {
 }
 
 Planner conditioned_transition_backward_planner() {
-  return {with_layer_templates({"modulate_rows_backward", "gated_gemm_hopper", "gated_gemm_portable"}, true),
-          {"aligned", "plain_weights", "per_sample"},
-          conditioned_variant_tests,
-          sample_requirements,
-          [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
+  return {
+      with_layer_templates(
+          {"modulate_rows", "modulate_rows_backward", "hidden_gradients_hopper", "hidden_gradients_portable"}, true),
+      {"aligned", "plain_weights", "per_sample"},
+      conditioned_variant_tests,
+      sample_requirements,
+      [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail

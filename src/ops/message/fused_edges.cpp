@@ -66,17 +66,20 @@ void plan_fused_edges_backward(const EdgeGraph& graph) {
                  {"grads", scratch(builder, "grads", EdgeGraph::planes(later_layers))},
                  {"parts", parts.address}});
 
+  Totals totals;
   for (std::size_t index = 0; index < vectors.size(); ++index) {
-    parts.finish(builder, wanted(builder, vectors[index]), fmt::format("{} * C", index), "C");
+    totals.add(parts, wanted(builder, vectors[index]), fmt::format("{} * C", index), "C");
   }
   const auto weight_gradient = [&](const std::string& weight, const std::string& grads, const std::string& input) {
-    layer_gradients(builder, {{weight, "", graph.width}}, {grads, "C"}, {input, "C"}, EdgeGraph::kEdges, graph.width);
+    totals.add(layer_gradient_parts(builder, {{weight, "", graph.width}}, {grads, "C"}, {input, "C"}, EdgeGraph::kEdges,
+                                    graph.width));
   };
   for (std::size_t index = 0; index < later_layers; ++index) {
     const std::string plane = EdgeGraph::planes(index);
     weight_gradient(fmt::format("w_{}", index + 2), advanced("grads", plane), advanced("hidden", plane));
   }
   weight_gradient("w_e", grad_p, graph.e);
+  totals.launch(builder);
   graph.sum_by_neighbour(grad_p);
 }
 

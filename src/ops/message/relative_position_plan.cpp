@@ -1,4 +1,3 @@
-#include "base/fail.hpp"
 #include "ops/common/products.hpp"
 #include "ops/common/views.hpp"
 #include "ops/message/relative_position.hpp"
@@ -51,14 +50,10 @@ void backward(PlanBuilder& builder) {
                   {"bucket_stride", "bucket.stride0"},
                   {"rows", "M"},
                   {"slices", parts.slices}});
-  const auto finish = [&](const std::string& name, const std::string& first_row, const std::string& rows) {
-    if (wanted(builder, name) == kNull) return;
-    sum_parts(builder, wanted(builder, name), dtype_of(builder.statics(), "dtype"),
-              {fmt::format("{} + {} * C * 4", parts.address, first_row), parts.width}, parts.slices, rows + " * C",
-              true);
-  };
-  finish("table", "0", "buckets");
-  finish("bias", "buckets", "1");
+  Totals totals;
+  totals.add(parts, wanted(builder, "table"), "0", "buckets * C");
+  totals.add(parts, wanted(builder, "bias"), "buckets * C", "C");
+  totals.launch(builder, dtype_of(builder.statics(), "dtype"));
 }
 
 }  // namespace

@@ -72,13 +72,16 @@ void FusedProjectionBackward::run(PlanBuilder& builder, std::size_t pass, const 
   builder.launch("project_groups_backward", statics, bindings);
 
   const std::string each = std::to_string(channels / std::ssize(layers) * width);
+  Totals totals;
   for (std::size_t index = 0; index < layers.size(); ++index) {
-    parts.finish(builder, wanted(builder, layers[index]), fmt::format("{} * {}", index, each), each);
+    totals.add(parts, wanted(builder, layers[index]), fmt::format("{} * {}", index, each), each);
   }
-  if (gated) parts.finish(builder, wanted(builder, gate_out), each, each);
-  if (pass + 1 < passes_.size()) return;
-  norm_parts_.finish(builder, norm_.grad_weight, "0", "C");
-  norm_parts_.finish(builder, norm_.grad_bias, "C", "C");
+  if (gated) totals.add(parts, wanted(builder, gate_out), each, each);
+  if (pass + 1 == passes_.size()) {
+    totals.add(norm_parts_, norm_.grad_weight, "0", "C");
+    totals.add(norm_parts_, norm_.grad_bias, "C", "C");
+  }
+  totals.launch(builder);
 }
 
 }  // namespace warpkiln::detail
