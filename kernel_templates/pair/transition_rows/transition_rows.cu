@@ -5,8 +5,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     transition_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y,
                     const T* x, const T* up, const T* down, const PARAM_T* norm_weight, const PARAM_T* norm_bias,
                     float eps, u32 rows) {
-  // The matrix cores truncate as they add, which only a 16-bit result hides.
-  constexpr bool kStartsFromX = RESIDUAL && sizeof(T) == 2;
+  // The matrix cores truncate as they add, which only a 16-bit result hides. Three warpgroups lack the registers.
+  constexpr bool kStartsFromX = RESIDUAL && sizeof(T) == 2 && WARPGROUPS < 3;
   const u32 warp_row = 16 * warp_id();
   const u32 step = gridDim.x * kBlockRows;
   const auto rows_from = [&](u32 row) { return LaneRowNumbers::from(row + warp_row, rows); };
