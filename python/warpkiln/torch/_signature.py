@@ -50,7 +50,7 @@ class OutputSpec(TensorSpec):
     saved: bool  # The backward takes it.
     gradient_of: int | None
     axes: tuple[tuple[Factor, ...], ...]
-    dtype_input: int | None
+    dtype_inputs: tuple[int, ...]  # The first of them that is given has its dtype.
     fixed_dtype: str
 
 
@@ -133,7 +133,7 @@ class Signature:
         for axis, factors in enumerate(spec.axes):
             parts = [part for factor in factors for part in self._parts(factor, given)]
             shape += parts if axis == spec.row_axis and len(factors) == 1 else [math.prod(parts)]
-        dtype = dtypes[spec.fixed_dtype] if spec.dtype_input is None else given[spec.dtype_input].dtype
+        dtype = next((given[index].dtype for index in spec.dtype_inputs if index in given), dtypes[spec.fixed_dtype])
         return given[0].new_empty(shape, dtype=dtype)
 
     def _parts(self, factor: Factor, given: Mapping[int, Any]) -> Sequence[Any]:

@@ -90,7 +90,7 @@ OpSignature::Output OpSignature::trace_output(const TensorSpec& spec, const Para
   Output output{spec};
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (spec.name == "grad_" + inputs[index].name) output.gradient_of = index;
-    if (!output.dtype_input && index < required_inputs && inputs[index].dtype == spec.dtype) output.dtype_input = index;
+    if (inputs[index].dtype == spec.dtype) output.dtype_inputs.push_back(index);
   }
   for (const std::string& axis : spec.shape) {
     const AxisProduct product(axis);
@@ -103,7 +103,6 @@ OpSignature::Output OpSignature::trace_output(const TensorSpec& spec, const Para
 }
 
 nb::dict OpSignature::describe() const {
-  const auto position = [](const std::optional<std::size_t>& index) { return index ? nb::cast(*index) : nb::none(); };
   nb::list input_list;
   nb::list output_list;
   nb::list attribute_list;
@@ -111,12 +110,14 @@ nb::dict OpSignature::describe() const {
   for (const Output& output : outputs) {
     nb::list axes;
     for (const std::vector<Factor>& factors : output.axes) axes.append(describe_axis(factors));
+    nb::list dtype_inputs;
+    for (const std::size_t index : output.dtype_inputs) dtype_inputs.append(index);
     nb::dict fields = describe_tensor(output.spec);
     fields["differentiable"] = output.spec.differentiable;
     fields["saved"] = output.spec.saved;
-    fields["gradient_of"] = position(output.gradient_of);
+    fields["gradient_of"] = output.gradient_of ? nb::cast(*output.gradient_of) : nb::none();
     fields["axes"] = nb::tuple(axes);
-    fields["dtype_input"] = position(output.dtype_input);
+    fields["dtype_inputs"] = nb::tuple(dtype_inputs);
     fields["fixed_dtype"] = text_object(name_of(output.dtype));
     output_list.append(fields);
   }

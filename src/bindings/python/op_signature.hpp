@@ -26,8 +26,8 @@ struct OpSignature {
     TensorSpec spec;
     std::optional<std::size_t> gradient_of{};  // That input gives its shape and dtype, and the rest is unused.
     std::vector<std::vector<Factor>> axes{};
-    std::optional<std::size_t> dtype_input{};
-    DType dtype = f32;  // If no input gives it.
+    std::vector<std::size_t> dtype_inputs{};  // The first of them that is given has its dtype.
+    DType dtype = f32;                        // If none is given.
   };
 
   /// Attributes may change shapes and dtypes here, but never names or order.

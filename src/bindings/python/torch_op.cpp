@@ -197,7 +197,9 @@ nb::object TorchOp::add_output(Call& call, const OpSignature& signature, const O
   const TensorSpec& spec = output.spec;
   std::array<std::int64_t, 2 * Tensor::kMaxRank> sizes{};
   Extents shape;
-  DType dtype = output.dtype_input ? call.inputs[*output.dtype_input]->dtype() : output.dtype;
+  const auto source =
+      std::ranges::find_if(output.dtype_inputs, [&](auto each) { return call.inputs[each] != nullptr; });
+  DType dtype = source == output.dtype_inputs.end() ? output.dtype : call.inputs[*source]->dtype();
   if (output.gradient_of) {
     const Tensor* input = call.inputs[*output.gradient_of];
     if (input == nullptr) reject("{}: {} needs {}; pass it", op, spec.name, signature.inputs[*output.gradient_of].name);

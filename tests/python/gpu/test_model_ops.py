@@ -55,6 +55,8 @@ CASES = [
     ("relative_position", "bf16", {"width": 128}, {}),
     ("mpnn_message", "bf16", {}, {}),
     ("mpnn_message", "tf32", {"neighbours": 30}, {"scale": 7.0}),
+    ("mpnn_message", "f16", {"given_p": True}, {}),
+    ("mpnn_edge_update", "mixed", {"given_p": True}, {}),
     ("mpnn_edge_update", "bf16", {"extras": True}, {}),
     ("mpnn_edge_update", "tf32", {"neighbours": 30}, {}),
 ]

@@ -15,7 +15,8 @@ ops = pytest.importorskip("warpkiln.torch")
 CompileCounter = pytest.importorskip("torch._dynamo.testing").CompileCounterWithBackend
 
 from comparing import as_list  # noqa: E402
-from problems import Problems  # noqa: E402
+from model_problems import ModelProblems  # noqa: E402
+from problems import F32, Problems  # noqa: E402
 from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
 
 from warpkiln.torch import _polynomial_launch  # noqa: E402
@@ -118,6 +119,11 @@ def test_real_pair_outputs_agree_with_the_shape_function(driver, case):
         return type(result), [(each.shape, each.dtype) for each in as_list(result)]
 
     assert forms("cpu") == forms("meta") and driver.launches()
+
+
+def test_an_optional_input_can_give_the_output_its_dtype(driver):
+    assert ops.mpnn_message(**ModelProblems("cpu", F32, F32).mpnn_message(), precision="tf32").dtype == F32
+    assert driver.launches()
 
 
 @pytest.mark.parametrize("op", [ops.triangle_attention, torch.ops.warpkiln.triangle_attention])

@@ -101,18 +101,19 @@ def relative_position(bucket, table, *, bias=None):
     return _plus(_rows(table, bucket), bias)
 
 
-def _edge_hidden(e, q, r, index, w_e, w_2, b_2):
-    p = q[:, :, None] + linear(e, w_e) + torch.stack([_rows(*each) for each in zip(r, index, strict=True)])
+def _edge_hidden(e, w_2, *, q=None, r=None, index=None, w_e=None, p=None, b_2=None):
+    if p is None:
+        p = q[:, :, None] + linear(e, w_e) + torch.stack([_rows(*each) for each in zip(r, index, strict=True)])
     return gelu(linear(gelu(p), w_2, b_2))
 
 
-def mpnn_message(e, q, r, index, w_e, w_2, *, b_2=None, mask=None, scale=30.0):
-    hidden = _edge_hidden(e, q, r, index, w_e, w_2, b_2)
+def mpnn_message(w_2, *, e=None, mask=None, scale=30.0, **layers):
+    hidden = _edge_hidden(e, w_2, **layers)
     return (hidden if mask is None else hidden * mask[..., None]).sum(2) / scale
 
 
 def mpnn_edge_update(
-    e, q, r, index, w_e, w_2, w_3, *, b_2=None, b_3=None, norm_weight=None, norm_bias=None, dropout_scale=None, eps=1e-5
+    e, w_2, w_3, *, b_3=None, norm_weight=None, norm_bias=None, dropout_scale=None, eps=1e-5, **layers
 ):
-    update = linear(_edge_hidden(e, q, r, index, w_e, w_2, b_2), w_3, b_3)
+    update = linear(_edge_hidden(e, w_2, **layers), w_3, b_3)
     return normed(e + (update if dropout_scale is None else update * dropout_scale), norm_weight, norm_bias, eps)

@@ -87,15 +87,21 @@ class ModelProblems(Problems):
         table, bias = self.activations(66, width), self.activations(width)
         return {"bucket": self.index(66, 2, 37, 48), "table": table, "bias": bias}
 
-    def _edges(self, neighbours):
+    def _edges(self, neighbours, given_p):
+        if given_p:
+            return {
+                "p": self.activations(2, 37, neighbours, 128),
+                "w_2": self.weight(128, 128),
+                "b_2": self.vector(128),
+            }
         tensors = {"e": self.activations(2, 37, neighbours, 128), "index": self.index(37, 2, 37, neighbours)}
         tensors |= {name: self.activations(2, 37, 128) for name in "qr"}
         return tensors | self.weights(128, 128, "w_e", "w_2") | {"b_2": self.vector(128)}
 
-    def mpnn_message(self, neighbours=48):
-        return self._edges(neighbours) | {"mask": self.keep(2, 37, neighbours)}
+    def mpnn_message(self, neighbours=48, given_p=False):
+        return self._edges(neighbours, given_p) | {"mask": self.keep(2, 37, neighbours)}
 
-    def mpnn_edge_update(self, neighbours=48, extras=False):
-        tensors = self._edges(neighbours) | {"w_3": self.weight(128, 128), "b_3": self.vector(128)}
-        tensors |= self.norm("norm_", 128)
+    def mpnn_edge_update(self, neighbours=48, extras=False, given_p=False):
+        tensors = self._edges(neighbours, given_p) | {"w_3": self.weight(128, 128), "b_3": self.vector(128)}
+        tensors |= {"e": self.activations(2, 37, neighbours, 128)} | self.norm("norm_", 128)
         return tensors | ({"dropout_scale": self.dropout_scale(2, 37, neighbours, 128)} if extras else {})
