@@ -28,6 +28,18 @@ for line in sys.stdin:
         answer = {"value": row["length"] * float(os.environ.get(f"factor {contender}", 1))}
     print(json.dumps(answer), flush=True)
 """
+# It stands for the CLI, the trunk's host and its worker at once.
+TRUNK_PROGRAM = """
+import json, os, sys
+words = sys.argv[1:]
+answer = {"pass_ms": 2 if "--compiled" in words else 8, "peak_memory_bytes": 2**30}
+if words[0] == "compare":
+    answer = {words[-1]: {"s": 0.01, "z": float(os.environ["error of z"])}, "autocast": {"s": 0.01, "z": 0.01}}
+if words[0] == "--weights":
+    answer |= {"lengths": [{"pass_ms": 1}], "start_up_ms": {"load_kernels": 9}, "kernels": {"cache_hits": 0}}
+    answer["nvrtc_loaded"] = "compiles" in os.environ
+print(json.dumps(answer))
+"""
 BLOCK = "triangle_attention_block"
 
 
@@ -97,6 +109,27 @@ def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
         assert text in page
     assert sorted(file.name for file in (tmp_path / "page").iterdir()) == ["pair_inference.svg", "pair_training.svg"]
     assert "0.50 over torch.compile" in (tmp_path / "page/pair_training.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("variables", "of_host"),
+    [({}, 1), ({"error of z": "0.05"}, "its z is off by 0.05"), ({"compiles": ""}, "the bundle did not serve it")],
+)
+def test_the_trunks_host_counts_only_if_it_is_right_and_compiles_nothing(
+    bench, monkeypatch, tmp_path, variables, of_host
+):
+    program = tmp_path / "program"
+    program.write_text(f"#!{sys.executable} -S{TRUNK_PROGRAM}")
+    program.chmod(0o755)
+    monkeypatch.setattr("peers.trunk.WORKER_COMMAND", [program])
+    words = "--suites", "trunk", "--rows", "pass, L 768", "--warpkiln", str(program), "--trunk-host", str(program)
+    rows = bench(*words, **{"error of z": "0.02"} | variables)["suites"]["trunk"]
+    found = {who: each.get("value") or each["failure"] for who, each in rows["pass, L 768"]["answers"].items()}
+    if variables:
+        assert found["Warpkiln"].startswith(of_host)
+    else:
+        assert found == {"Warpkiln": of_host, "Boltz compiled": 2, "Boltz eager": 8}
+        assert rows["error of z, L 384"]["answers"]["Warpkiln"]["value"] == 2
 
 
 def test_published_figures_belong_to_rows(bench):
