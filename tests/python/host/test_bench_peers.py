@@ -91,11 +91,12 @@ def test_a_run_that_is_stopped_keeps_what_it_has(bench, tmp_path):
 
 def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
     pytest.importorskip("matplotlib")
-    bench("--rows", "transition", **{"factor torch.compile": "2", "factor Floor": "0.1", "measure portable": "die"})
+    factors = {"factor torch.compile": "2", "factor miniworld-engine": "3", "factor Floor": "0.1"}
+    bench("--rows", "transition", **factors, **{"measure portable": "die"})
     bench("--rows", "transition, L 384, training", "--peers", "torch.compile", **{"factor torch.compile": "0.5"})
     bench("--only", "render")
     page = (tmp_path / "page.md").read_text()
-    assert "| transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 2.00 | best 103 | **0.27, a loss** |" in page
+    assert "| transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 1,152 | 2.00 | best 103 | **0.27, a loss** |" in page
     assert "| 384 | failed | 192 <sup>run 2</sup> | **0.50, a loss** | best 532 | 1.39 |" in page
     assert "| transition, L 384, training, µs | 384 | 192 (torch.compile) | 0.50 |" in page
     assert "| transition, L 384, inference, µs | 384 | 103 (best, published) | 0.27 |" in page
@@ -104,7 +105,7 @@ def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
         "from run 1 unless",
         "portable failed: its process died",
         "*Not measured.*",
-        "engine has no",
+        "max-autotune has no figures and miniworld-engine has 1 figure.",
     ):
         assert text in page
     assert sorted(file.name for file in (tmp_path / "page").iterdir()) == ["pair_inference.svg", "pair_training.svg"]
