@@ -20,7 +20,7 @@ _SPECIALISTS = {
 }
 _QUICK_OPS = {AUTOTUNE: ("gated_gemm",), MINIWORLD: ("triangle_multiply", "transition")}
 _ONE_BACK_END = ("layer_norm", "rope", "windowed_attention", "relative_position")
-_NO_MATRICES = (*_ONE_BACK_END, "triangle_attention", "bias_only_attention")
+_NO_WEIGHTS = ("layer_norm", "triangle_attention")  # None to pack.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Row:
         if self.suite == "pair" and self.length not in ((384,) if self.trains else PAIR_LENGTHS[self.op]):
             return [FLOOR, OURS]
         ours = [OURS]
-        if self.variant != "plain":
-            ours += [] if self.trains or self.op in _NO_MATRICES else [PREPARED]
-            ours += [] if self.op in _ONE_BACK_END else [PORTABLE]
+        if self.suite != "model" and not self.trains and self.op not in _NO_WEIGHTS:
+            ours.append(PREPARED)
+        if self.op not in _ONE_BACK_END and self.variant != "plain" and not (self.suite == "model" and self.trains):
+            ours.append(PORTABLE)
         peers = [peer for peer, ops in _SPECIALISTS.items() if self.op in ops]
         if self.suite == "core" and not self.trains:
             peers = [TRITON]
