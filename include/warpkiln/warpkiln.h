@@ -120,7 +120,6 @@ typedef struct warpkiln_options {
   const char* const* trusted_keys; /**< WARPKILN_TRUSTED_KEYS. */
   size_t trusted_key_count;
   const char* record;        /**< WARPKILN_RECORD. "" turns recording off. */
-  const char* remote;        /**< WARPKILN_REMOTE. "" turns it off. */
   const char* nvrtc;         /**< WARPKILN_NVRTC. */
   int32_t compile;           /**< WARPKILN_COMPILE. */
   int32_t tune;              /**< WARPKILN_TUNE. */
@@ -130,6 +129,7 @@ typedef struct warpkiln_options {
   void* log_context;
   uint32_t compile_threads;
   uint32_t compile_wait_ms; /**< How long to wait for another process that is compiling the same kernel. */
+  const char* remote;       /**< WARPKILN_REMOTE. "" turns it off. */
 } warpkiln_options;
 
 /** Where requested kernels came from. A launch that finds its kernel already loaded counts nothing. */
@@ -138,11 +138,11 @@ typedef struct warpkiln_counters {
   uint64_t memory_hits;
   uint64_t bundle_hits;
   uint64_t cache_hits;
-  uint64_t remote_hits;
   uint64_t misses;
   uint64_t compiles;
   uint64_t compile_failures;
   double compile_seconds;
+  uint64_t remote_hits;
 } warpkiln_counters;
 
 /** Owns the caches and the compile threads. */

@@ -147,11 +147,11 @@ void write_counters(const Counters& counters, warpkiln_counters* out) {
                                 .memory_hits = counters.memory_hits,
                                 .bundle_hits = counters.bundle_hits,
                                 .cache_hits = counters.cache_hits,
-                                .remote_hits = counters.remote_hits,
                                 .misses = counters.misses,
                                 .compiles = counters.compiles,
                                 .compile_failures = counters.compile_failures,
-                                .compile_seconds = counters.compile_seconds};
+                                .compile_seconds = counters.compile_seconds,
+                                .remote_hits = counters.remote_hits};
   std::memset(out, 0, known.struct_size);
   std::memcpy(out, &known, std::min(known.struct_size, sizeof(known)));
 }
