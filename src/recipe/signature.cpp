@@ -22,6 +22,7 @@ Signature Signature::folded(std::size_t first_constant, const std::int64_t* slot
       fold_each(map->strides);
       fold_each(map->box);
       fold(map->swizzle);
+      fold(map->round_to_tf32);
     }
   }
   return result;

@@ -25,6 +25,7 @@ struct TensorMapSpec {
   std::vector<Expression> strides;  // One fewer than `shape`: the last axis is contiguous.
   std::vector<Expression> box;
   Expression swizzle;  // In bytes: 0, 32, 64 or 128.
+  Expression round_to_tf32;
 };
 
 /// One parameter of a kernel.

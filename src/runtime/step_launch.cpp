@@ -92,19 +92,19 @@ void encode_tensor_map(CUtensorMap& map, const LoadedKernel& kernel, const Argum
             stride, "a multiple of 16 bytes, below 2^40");
     strides[axis - 1] = static_cast<cuuint64_t>(stride * element);
   }
-  const std::int64_t swizzle = spec.swizzle.evaluate(slots) / 2 * 2;
+  const std::int64_t swizzle = spec.swizzle.evaluate(slots);
   require(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128, "a swizzle of", swizzle,
           "0, 32, 64 or 128");
   require(box[0] * element % 16 == 0 && (swizzle == 0 || box[0] * element <= swizzle), "an innermost box side of",
           box[0], "a multiple of 16 bytes, and no wider than the swizzle");
 
+  const CUtensorMapDataType type = tensor_map_type(argument.type(), spec.round_to_tf32.evaluate(slots) != 0);
   const Driver& driver = Driver::get();
   const auto encode = [&] {
     constexpr std::array<cuuint32_t, kMaxRank> kEveryElement{1, 1, 1, 1, 1};
     return driver.encode_tensor_map(
-        &map, tensor_map_type(argument.type(), spec.swizzle.evaluate(slots) % 2 != 0), static_cast<cuuint32_t>(rank),
-        std::bit_cast<void*>(slots[argument.slot]), shape.data(), strides.data(), box.data(), kEveryElement.data(),
-        CU_TENSOR_MAP_INTERLEAVE_NONE,
+        &map, type, static_cast<cuuint32_t>(rank), std::bit_cast<void*>(slots[argument.slot]), shape.data(),
+        strides.data(), box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
         static_cast<CUtensorMapSwizzle>(std::bit_width(static_cast<unsigned>(swizzle / 32))),
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };

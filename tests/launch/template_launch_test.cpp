@@ -120,6 +120,26 @@ TEST_CASE_METHOD(FakeGpu, "a manifest makes TMA descriptors, clusters and comput
   CHECK_THAT(complaint(32 * 256, device_pointer(0), 104), has("tiles is 256"));
 }
 
+TEST_CASE_METHOD(FakeGpu, "a tensor map's rounding and its swizzle are independent") {
+  const Template probe = runtime.load_template(write_template(files, R"(
+    "static": {"SWIZZLE": {"type": "int"}, "ROUNDS": {"type": "int"}}, "launch": {"grid": 1, "block": 1},
+    "arguments": [{"name": "x", "type": "f32*", "role": "in",
+                   "tensor_map": {"shape": [8], "box": [8], "swizzle": "SWIZZLE", "round_to_tf32": "ROUNDS"}}])",
+                                                              R"(
+    struct alignas(64) Map { char bytes[128]; };
+    __global__ void probe(const __grid_constant__ Map) {})"));
+  const auto map_for = [&](int swizzle, int rounds) {
+    probe.specialise({{"SWIZZLE", swizzle}, {"ROUNDS", rounds}}).launch(nullptr, {}, device_pointer(0));
+    return only_launch().tensor_map(0);
+  };
+  for (const int rounds : {0, 1, 2}) {
+    const fake_driver::TensorMap map = map_for(32, rounds);
+    CHECK(map.swizzle == CU_TENSOR_MAP_SWIZZLE_32B);
+    CHECK(map.dtype == (rounds == 0 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32));
+  }
+  CHECK_THAT(error_of([&] { map_for(33, 0); }), has("a swizzle of 33"));
+}
+
 TEST_CASE_METHOD(Scale, "one specialisation serves GPUs of different SM, by the stream") {
   if (reran_in_fresh_process({{"FAKE_CUDA_GPUS", "90,80,90,86"}})) return;
   const std::array sms{90, 80, 90, 86};
