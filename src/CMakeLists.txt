@@ -24,14 +24,31 @@ foreach(layer IN LISTS layers)
   endif()
 endforeach()
 
+# Gives a folder of ops/ a target of its own, since sources that each have options cannot be compiled in groups.
+function(warpkiln_compile_ops_with folder)
+  get_target_property(others warpkiln_ops SOURCES)
+  set(sources ${others})
+  list(FILTER sources INCLUDE REGEX "/ops/${folder}/[^/]*$")
+  list(REMOVE_ITEM others ${sources})
+  set_target_properties(warpkiln_ops PROPERTIES SOURCES "${others}")
+  add_library(warpkiln_ops_${folder} OBJECT ${sources})
+  target_link_libraries(warpkiln_ops_${folder} PRIVATE warpkiln_ops)
+  target_compile_options(warpkiln_ops_${folder} PRIVATE ${ARGN})
+  set(objects ${objects} $<TARGET_OBJECTS:warpkiln_ops_${folder}> PARENT_SCOPE)
+endfunction()
+
 # The float64 references run while a GPU waits.
-file(GLOB hot_sources ops/reference/*.cpp tuner/checker.cpp)
-set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+set(hot_options -O3 -ffp-contract=fast)
+warpkiln_compile_ops_with(reference ${hot_options})
+set_source_files_properties(tuner/checker.cpp PROPERTIES COMPILE_OPTIONS "${hot_options}")
 
 # The bits of coefficients go into recipe ids, which must be the same on every kind of CPU.
 target_compile_options(warpkiln_polynomial PRIVATE -ffp-contract=off)
-file(GLOB_RECURSE coefficient_sources CONFIGURE_DEPENDS ops/equivariant/*.cpp)
-set_source_files_properties(${coefficient_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+warpkiln_compile_ops_with(equivariant -ffp-contract=off)
+# These mean polynomial::Factor, and a group's other sources may include case_mixer.hpp, which has a Factor too.
+set_source_files_properties(ops/equivariant/pass_choice.cpp ops/equivariant/polynomial_reference.cpp
+                            ops/equivariant/random_polynomial.cpp ops/equivariant/turned_inputs.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 file(GLOB vector_sources CONFIGURE_DEPENDS polynomial/cpu*.cpp)
 set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS -O3)
 
