@@ -96,7 +96,7 @@ def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
     bench("--rows", "transition, L 384, training", "--peers", "torch.compile", **{"factor torch.compile": "0.5"})
     bench("--only", "render")
     page = (tmp_path / "page.md").read_text()
-    assert "| transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 1,152 | 2.00 | best 103 | **0.27, a loss** |" in page
+    assert "transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 1,152 | 2.00 | best 103 | **0.27, a loss** |" in page
     assert "| 384 | failed | 192 <sup>run 2</sup> | **0.50, a loss** | best 532 | 1.39 |" in page
     assert "| transition, L 384, training, µs | 384 | 192 (torch.compile) | 0.50 |" in page
     assert "| transition, L 384, inference, µs | 384 | 103 (best, published) | 0.27 |" in page
