@@ -28,6 +28,18 @@ for line in sys.stdin:
         answer = {"value": row["length"] * float(os.environ.get(f"factor {contender}", 1))}
     print(json.dumps(answer), flush=True)
 """
+# It stands for the CLI, the trunk's host and its worker at once.
+TRUNK_PROGRAM = """
+import json, os, sys
+words = sys.argv[1:]
+answer = {"pass_ms": 2 if "--compiled" in words else 8, "peak_memory_bytes": 2**30}
+if words[0] == "compare":
+    answer = {words[-1]: {"s": 0.01, "z": float(os.environ["error of z"])}, "autocast": {"s": 0.01, "z": 0.01}}
+if words[0] == "--weights":
+    answer |= {"lengths": [{"pass_ms": 1}], "start_up_ms": {"load_kernels": 9}, "kernels": {"cache_hits": 0}}
+    answer["nvrtc_loaded"] = "compiles" in os.environ
+print(json.dumps(answer))
+"""
 BLOCK = "triangle_attention_block"
 
 
@@ -79,11 +91,12 @@ def test_a_run_that_is_stopped_keeps_what_it_has(bench, tmp_path):
 
 def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
     pytest.importorskip("matplotlib")
-    bench("--rows", "transition", **{"factor torch.compile": "2", "factor Floor": "0.1", "measure portable": "die"})
+    factors = {"factor torch.compile": "2", "factor miniworld-engine": "3", "factor Floor": "0.1"}
+    bench("--rows", "transition", **factors, **{"measure portable": "die"})
     bench("--rows", "transition, L 384, training", "--peers", "torch.compile", **{"factor torch.compile": "0.5"})
     bench("--only", "render")
     page = (tmp_path / "page.md").read_text()
-    assert "| transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 2.00 | best 103 | **0.27, a loss** |" in page
+    assert "transition, L 384 | 38.4 | 384 | 384 | failed | 768 | 1,152 | 2.00 | best 103 | **0.27, a loss** |" in page
     assert "| 384 | failed | 192 <sup>run 2</sup> | **0.50, a loss** | best 532 | 1.39 |" in page
     assert "| transition, L 384, training, µs | 384 | 192 (torch.compile) | 0.50 |" in page
     assert "| transition, L 384, inference, µs | 384 | 103 (best, published) | 0.27 |" in page
@@ -92,11 +105,32 @@ def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
         "from run 1 unless",
         "portable failed: its process died",
         "*Not measured.*",
-        "engine has no",
+        "max-autotune has no figures and miniworld-engine has 1 figure.",
     ):
         assert text in page
     assert sorted(file.name for file in (tmp_path / "page").iterdir()) == ["pair_inference.svg", "pair_training.svg"]
     assert "0.50 over torch.compile" in (tmp_path / "page/pair_training.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("variables", "of_host"),
+    [({}, 1), ({"error of z": "0.05"}, "its z is off by 0.05"), ({"compiles": ""}, "the bundle did not serve it")],
+)
+def test_the_trunks_host_counts_only_if_it_is_right_and_compiles_nothing(
+    bench, monkeypatch, tmp_path, variables, of_host
+):
+    program = tmp_path / "program"
+    program.write_text(f"#!{sys.executable} -S{TRUNK_PROGRAM}")
+    program.chmod(0o755)
+    monkeypatch.setattr("peers.trunk.WORKER_COMMAND", [program])
+    words = "--suites", "trunk", "--rows", "pass, L 768", "--warpkiln", str(program), "--trunk-host", str(program)
+    rows = bench(*words, **{"error of z": "0.02"} | variables)["suites"]["trunk"]
+    found = {who: each.get("value") or each["failure"] for who, each in rows["pass, L 768"]["answers"].items()}
+    if variables:
+        assert found["Warpkiln"].startswith(of_host)
+    else:
+        assert found == {"Warpkiln": of_host, "Boltz compiled": 2, "Boltz eager": 8}
+        assert rows["error of z, L 384"]["answers"]["Warpkiln"]["value"] == 2
 
 
 def test_published_figures_belong_to_rows(bench):
