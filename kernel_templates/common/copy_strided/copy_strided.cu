@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     offset += take_index(rest, size1) * stride1;
     offset += rest * stride0;
     if constexpr (is_same<SOURCE, T>) {
-      const T* together = source + offset + first;
+      const auto* together = reinterpret_cast<const T*>(source + offset + first);
       if (source != nullptr && stride4 == 1 && index3 < size3 && first + kSize <= size4 &&
           reinterpret_cast<u64>(together) % 16 == 0) {
         Piece<T>::load(together).store(out + piece * kSize);
