@@ -14,8 +14,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) edge_layers(T* y, WARPK
       const Edges edges = graph.edges(residue, first);
       Values values;
       run_layers(values, layers, graph, edges, [&](int) {
+      // By index: with a range loop here, the compiler keeps `values` in local memory.
 #pragma unroll
-        for (float& value : values) value = gelu(value).value;
+        for (int at = 0; at < PADDED_C / 2; ++at) values[at] = gelu(values[at]).value;
       });
       if constexpr (UPDATES) {
         apply_dropout(values, dropout, edges.own);
