@@ -44,11 +44,12 @@ struct RowSlab {
   template <bool CENTRED>
   static WARPKILN_INLINE float2 normalise(Share& share, float eps) {
     const float mean = CENTRED ? mean_of([&](int element) { return share[element]; }) : 0.0F;
+    // By index: with range loops here, the compiler can keep the row in local memory.
 #pragma unroll
-    for (float& value : share) value -= mean;
+    for (int element = 0; element < kElements; ++element) share[element] -= mean;
     const float scale = rsqrtf(mean_of([&](int element) { return share[element] * share[element]; }) + eps);
 #pragma unroll
-    for (float& value : share) value *= scale;
+    for (int element = 0; element < kElements; ++element) share[element] *= scale;
     return {mean, scale};
   }
 
