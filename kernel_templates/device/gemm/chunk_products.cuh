@@ -31,7 +31,7 @@ class ChunkProducts {
 #pragma unroll
       for (int product = 0; product < G::kProducts; product += kJoined) {
         wgmma_from_shared<T, G::kTransposedA, Group::kTransposedB>(
-            reinterpret_cast<Sums<kJoined * COLUMNS>&>(sums[product]),
+            reinterpret_cast<float(&)[kJoined * COLUMNS / 2]>(sums[product]),  // NVRTC 12.4 crashes on `Sums` here.
             wgmma_descriptor<G::kTransposedA>(a[product % G::kInputs], step),
             wgmma_descriptor<Group::kTransposedB>(b[product], step));
       }
