@@ -32,15 +32,16 @@ class EpilogueOperands {
     }
   }
 
-  /// Starts loading `width` columns of one operand.
-  template <class Epilogue>
-  WARPKILN_INLINE void fetch(const Epilogue& epilogue, const LaneRows<Epilogue>& lane, int operand, int first,
-                             int width) {
+  /// Starts loading `WIDTH` columns of one operand. The loop's length must be a constant, or it is only partly
+  /// unrolled, and the operands go to local memory.
+  template <int WIDTH, class Epilogue>
+  WARPKILN_INLINE void fetch(const Epilogue& epilogue, const LaneRows<Epilogue>& lane, int operand, int first) {
     if constexpr (G::kOperands > 0) {
 #pragma unroll
-      for (int pair = first / 4; pair < (first + width) / 4; ++pair) {
+      for (int pair = 0; pair < WIDTH / 4; ++pair) {
         const T* row = epilogue.operand(lane.rows[pair % 2], operand) + first_column_ + 2 * (lane_id() % 4);
-        load_if(pairs_[operand][pair], row + pair / 2 * 8, pair / 2 * 8 < columns_left_);
+        const int column = first + pair / 2 * 8;
+        load_if(pairs_[operand][first / 4 + pair], row + column, column < columns_left_);
       }
     }
   }

@@ -197,8 +197,8 @@ class StreamedGemm {
           fetched.prefetch(epilogue, lane);
         } else {
           const int operands_each = clamped(G::kOperands, 1, 8);
-          fetched.fetch(epilogue, lane, (burst - 1) % operands_each, (burst - 1) / operands_each * kSlabColumns,
-                        kSlabColumns);
+          fetched.template fetch<kSlabColumns>(epilogue, lane, (burst - 1) % operands_each,
+                                               (burst - 1) / operands_each * kSlabColumns);
         }
       }
       multiply_until(chunks);
@@ -230,7 +230,7 @@ class StreamedGemm {
       const auto fetch = [&](int which) {
 #pragma unroll
         for (int operand = 0; operand < G::kOperands && which < kSlabs; ++operand) {
-          fetched.fetch(epilogue, lane, operand, which * kSlabColumns, kSlabColumns);
+          fetched.template fetch<kSlabColumns>(epilogue, lane, operand, which * kSlabColumns);
         }
       };
       if (kSlabsAhead == 0) fetch(slab);

@@ -102,7 +102,7 @@ class PortableGemm {
       EpilogueOperands<G, WARP_COLUMNS> fetched(column + warp_column, size.columns);
 #pragma unroll
       for (int operand = 0; operand < G::kOperands; ++operand) {
-        fetched.fetch(epilogue, epilogue_rows[band], operand, 0, WARP_COLUMNS);
+        fetched.template fetch<WARP_COLUMNS>(epilogue, epilogue_rows[band], operand, 0);
       }
       Sums<WARP_COLUMNS> values[kEpilogueValues<G>];
       fetched.join(values, sums[band], 0);
