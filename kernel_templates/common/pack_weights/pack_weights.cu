@@ -54,36 +54,57 @@ struct Job {
   }
 };
 
-/// For a source whose columns are contiguous, as a transposed matrix's are: a warp takes squares of 32 by 32, and each
-/// lane one row of those.
+inline constexpr int kSide = 32;
+
+/// Writes a square of which each lane has one row. It passes through shared memory, so that lanes write whole sectors.
+template <class Weight>
+WARPKILN_INLINE void store_square(const Job& job, T* matrix, int first_position, int first_column, Weight weight) {
+  constexpr int kPieces = kSide / Piece<T>::kSize;
+  __shared__ Piece<T> squares[WARPS][kSide][kPieces + 1];
+  auto& square = squares[threadIdx.x / 32];
+#pragma unroll
+  for (int piece = 0; piece < kPieces; ++piece) {
+    square[lane_id()][piece] = Piece<T>::of([&](int index) { return weight(piece * Piece<T>::kSize + index); });
+  }
+  __syncwarp();
+  const int column = first_column + lane_id() % kPieces * Piece<T>::kSize;
+#pragma unroll
+  for (int pass = 0; pass < kPieces; ++pass) {
+    const int row = (32 * pass + lane_id()) / kPieces;
+    if (first_position + row >= job.padded.rows || column >= job.padded.columns) continue;
+    const Piece<T> piece = square[row][lane_id() % kPieces];
+    piece.store(matrix + job.packed_row(first_position + row) * job.whole.columns + column);
+  }
+  __syncwarp();
+}
+
+/// For a source whose columns are contiguous, as a transposed matrix's are: a warp takes a square at a time.
 WARPKILN_INLINE void pack_by_columns(const Job& job) {
-  constexpr int kSide = 32;
-  constexpr int kPiece = Piece<T>::kSize;
   const int down = ceil_div(job.padded.rows, kSide);
   const int squares = down * ceil_div(job.padded.columns, kSide);
   for (int square = threadIdx.x / 32 * gridDim.x + blockIdx.x; square < squares; square += gridDim.x * WARPS) {
-    const int position = square % down * kSide + lane_id();
-    const int first = square / down * kSide;
-    if (position >= job.padded.rows) continue;
+    const int first_position = square % down * kSide;
+    const int first_column = square / down * kSide;
+    const int position = first_position + lane_id();
     const int row = job.row_at(position);
     const SOURCE* source = job.source + min(row, job.size.rows - 1);
     float weights[kSide];
 #pragma unroll
     for (int index = 0; index < kSide; ++index) {
-      weights[index] = source[min(first + job.column_at(index), job.size.columns - 1) * job.column_stride];
+      weights[index] = source[min(first_column + job.column_at(index), job.size.columns - 1) * job.column_stride];
     }
-    T* target = job.packed + job.packed_row(position) * job.whole.columns + first;
 #pragma unroll
-    for (int piece = 0; piece < kSide && first + piece < job.padded.columns; piece += kPiece) {
-      const auto weight = [&](int index) {
-        const bool exists = row < job.size.rows && first + job.column_at(piece + index) < job.size.columns;
-        return exists ? weights[piece + index] : 0.0F;
-      };
-      Piece<T>::of([&](int index) { return job.rounded(weight(index)); }).store(target + piece);
-      if (!job.is_split()) continue;
-      Piece<T>::of([&](int index) { return tf32_remainder(weight(index)); }).store(target + job.plane() + piece);
+    for (int index = 0; index < kSide; ++index) {
+      if (row >= job.size.rows || first_column + job.column_at(index) >= job.size.columns) weights[index] = 0;
     }
-    if (first == 0 && job.packed_bias != nullptr) job.packed_bias[job.packed_row(position)] = job.bias_of(row);
+    store_square(job, job.packed, first_position, first_column, [&](int index) { return job.rounded(weights[index]); });
+    if (job.is_split()) {
+      store_square(job, job.packed + job.plane(), first_position, first_column,
+                   [&](int index) { return tf32_remainder(weights[index]); });
+    }
+    if (first_column == 0 && position < job.padded.rows && job.packed_bias != nullptr) {
+      job.packed_bias[job.packed_row(position)] = job.bias_of(row);
+    }
   }
 }
 
