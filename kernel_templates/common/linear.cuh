@@ -8,14 +8,14 @@
 inline constexpr bool kScaled = SCALE != SCALE_none;
 
 // The manifests list the precisions in the order of the enumeration.
-template <bool RAW, bool IS_DETACHED, bool PREFETCHES = true>
+template <bool RAW, bool IS_DETACHED>
 struct Linear : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION), false, TRANSPOSED, RAW> {
   static constexpr int kProducts = LAYERS;
   static constexpr int kOutputs = LAYERS;
   static constexpr int kOperands = kScaled + RESIDUAL;
   static constexpr bool kPrefetchesColumns = BIASED;
   static constexpr bool kDetached = IS_DETACHED;
-  static constexpr bool kPrefetchesB = PREFETCHES;
+  static constexpr bool kPrefetchesB = true;
 };
 
 struct LinearEpilogue {

@@ -48,13 +48,16 @@ TEST_CASE("both back ends multiply batches of operands in each orientation") {
   const char* name = GENERATE("matmul_portable", "matmul_hopper");
   const bool transposed_a = GENERATE(false, true);
   const bool transposed_b = GENERATE(false, true);
+  const bool tf32 = GENERATE(false, true);
   if (std::string_view(name).ends_with("hopper") && !is_hopper()) return;
-  CAPTURE(name, transposed_a, transposed_b);
+  CAPTURE(name, transposed_a, transposed_b, tf32);
   constexpr std::int64_t kRows = 200;
   constexpr std::int64_t kColumns = 136;
   constexpr std::int64_t kDepth = 328;
   const auto bench = workbench(*engine, engine->registry().find(name),
-                               {{"TRANSPOSED_A", transposed_a},
+                               {{"T", tf32 ? f32 : bf16},
+                                {"PRECISION", tf32 ? "tf32" : "native"},
+                                {"TRANSPOSED_A", transposed_a},
                                 {"TRANSPOSED_B", transposed_b},
                                 {"rows", kRows},
                                 {"columns", kColumns},
@@ -62,7 +65,7 @@ TEST_CASE("both back ends multiply batches of operands in each orientation") {
                                 {"batch", 70}});
   const TestBuffer& a = *find_named(bench->buffers(), "a");
   const TestBuffer& b = *find_named(bench->buffers(), "b");
-  CHECK(fault_of(*bench, {"out_map", "out"}, kColumns, 1e-2, [&](std::int64_t batch_row, std::int64_t n) {
+  CHECK(fault_of(*bench, {"out_map", "out"}, kColumns, tf32 ? 2e-3 : 1e-2, [&](std::int64_t batch_row, std::int64_t n) {
           const std::int64_t batch = batch_row / kRows;
           const std::int64_t m = batch_row % kRows;
           double sum = 0;
@@ -106,7 +109,8 @@ TEST_CASE("every config of every kernel of the ops is right at a ragged size") {
   const char* problem =
       GENERATE("gated_gemm K=136 N=264 M=30001 bias1=1 masked=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
                "gated_gemm K=40 N=136 M=30000 dtype=f32 two_inputs=1 transpose_output=1",
-               "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 masked=1 wants_mask=1");
+               "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 masked=1 wants_mask=1",
+               "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32");
   const Strings words = split(problem, ' ');
   Params params = parse_params({words.begin() + 1, words.end()});
   params["backend"] = backend;

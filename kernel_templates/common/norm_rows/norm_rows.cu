@@ -10,7 +10,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
               i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, i64 x_channel_stride, const PARAM_T* weight,
               const PARAM_T* bias, float* mean, float* rstd, float eps, u32 rows, u32 outer, u32 inner,
               u32 padded_outer, u32 padded_inner) {
-  follow_earlier_kernels();
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
   const Slab::Vector biases{weights.address + weights.kBytes};
@@ -22,6 +21,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                                       shared_base() + X_TURNED * Slab::kTurnedBytes,
                                       Y_PADDED};
   const u32 first_row = blockIdx.x * ROWS;
+  if (EARLY && !X_TURNED && gridDim.x <= 1024) input.prefetch(grid, first_row);
+  follow_earlier_kernels();
 
   const auto own_weights = weights.fetch(weight, 1);
   const auto own_biases = biases.fetch(bias, 0);

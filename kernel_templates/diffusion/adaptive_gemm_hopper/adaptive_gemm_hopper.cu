@@ -3,7 +3,7 @@
 #include "diffusion/adaptive_gemm.cuh"
 
 using warpkiln::TensorMap;
-using Loop = warpkiln::StreamedGemm<AdaptiveGemm<false>, BLOCK_N, WARPGROUPS, STAGES, CLUSTER, TURNS>;
+using Loop = warpkiln::StreamedGemm<AdaptiveGemm<false>, BLOCK_N, WARPGROUPS, STAGES, CLUSTER>;
 static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)

@@ -11,10 +11,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     conditioned_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y,
                      const T* x, const T* cond, const T* up, const T* down, const float* gate_biases, const T* residual,
                      u32 rows, u32 samples, u32 length) {
-  follow_earlier_kernels();
   const Samples sharing{samples, length};
   const u32 warp_row = 16 * warp_id();
   prefetch_rows<C>(x, LaneRowNumbers::from(blockIdx.x * kBlockRows + warp_row, rows));
+  follow_earlier_kernels();
   const PanelWalk<PADDED_C, PADDED_C, 2 * CHUNK, WARPGROUPS> gate_panel;
   const u32 biases = Weights::table().address;
   gate_panel.load_biases(biases, gate_biases);
@@ -30,7 +30,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.ready_for<Product>();
     Band<T, K, PADDED_C> conditions;
     Sums<PADDED_C> results = {};
-    add_transition<kChunks - kGateChunks>(results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); });
+    add_transition<kChunks - kGateChunks>(results, band, weights,
+                                          [&] { conditions.load(cond, sharing.shared_rows(own)); });
 
     conditions.ready_for<Product>();
 #pragma unroll

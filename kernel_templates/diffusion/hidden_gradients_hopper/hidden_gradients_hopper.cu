@@ -4,7 +4,7 @@
 
 using namespace warpkiln;
 using Problem = HiddenGradients<false>;
-using Loop = StreamedGemm<Problem, BLOCK_N, WARPGROUPS, STAGES, CLUSTER, TURNS>;
+using Loop = StreamedGemm<Problem, BLOCK_N, WARPGROUPS, STAGES, CLUSTER>;
 static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)

@@ -143,6 +143,15 @@ Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const
   return parts;
 }
 
+void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const Operand& grads, const Operand& input,
+                           const std::string& rows, const std::string& height, const std::string& depth,
+                           bool detached) {
+  Matmul product{{out, depth}, grads, input, height, depth, rows};
+  product.transposed_a = product.transposed_b = true;
+  product.detached = detached;
+  launch_matmul(builder, product, {{"OUT_T", builder.statics().at("weight_dtype")}});
+}
+
 Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
                        const std::string& columns) {
   Parts parts{kNull, fmt::format("min(ceil_div({}, 256), 4 * sm_count)", rows), columns};

@@ -1,5 +1,7 @@
 // Up to 128 channels, one kernel keeps the hidden channels and the gate in registers. Wider rows take three products,
 // the last of which applies the gate.
+#include <utility>
+
 #include "ops/common/gated_layers.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/params.hpp"
@@ -53,7 +55,7 @@ class ConditionedTransition {
     up.reserve(factors.size());
     for (const Weight& factor : factors) up.push_back(packer_.for_gemm(factor));
     const Linear down(packer_, {weight("w_s")}, kNoBands);
-    const Linear to_gate(packer_, {gate_}, kNoBands);
+    Linear to_gate(packer_, {gate_}, kNoBands);
     const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
     const Linear to_input = Linear::transposed(packer_, factors, width);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
@@ -66,18 +68,26 @@ class ConditionedTransition {
     const Operand grads{scratch(builder_, "grads_and_h", "S * U * " + stride), stride};
     const Operand h{advanced(grads.address, std::to_string(width)), stride};
     const std::string spare = scratch(builder_, "spare", "S * U * max(hidden, C)");  // grad_h, and then the update.
+    to_gate.fetch_ahead(grad_y, kSampleBytes);
     to_gate.run(builder_, logits.address, cond_, cond_rows_);
     gating.forward(builder_, grad_update.address, grad_y, logits);
     pass_residual_gradient(builder_, grad_y, "C");
     to_hidden.run(builder_, spare, grad_update.address, kSampleRows);
     launch_hidden_gradients(grads.address, up, spare);
 
-    // These four products are independent, and each takes the SMs that the one before leaves.
-    down.run_strided(builder_, spare, h, kSampleRows);
-    if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
-    Totals totals = layer_gradient_parts(builder_, layers, grads, {x_, "C"}, kSampleRows, width_, true);
-    totals.add(layer_gradient_parts(builder_, {{"w_s", "", width_}}, grad_update, h, kSampleRows, hidden_, true));
-    totals.launch(builder_);
+    // These products are independent, and each takes the SMs that those before it leave.
+    const bool whole =
+        uses_hopper(builder_) && builder_.variant("aligned") && width_ * hidden_ >= kLeastForWholeGradients;
+    if (whole && launch_whole_gradients(layers, grads, grad_update, h)) {
+      if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
+      down.run_detached(builder_, spare, h, kSampleRows);
+    } else {
+      down.run_strided(builder_, spare, h, kSampleRows);
+      if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
+      Totals totals = layer_gradient_parts(builder_, layers, grads, {x_, "C"}, kSampleRows, width_, true);
+      totals.add(layer_gradient_parts(builder_, {{"w_s", "", width_}}, grad_update, h, kSampleRows, hidden_, true));
+      totals.launch(builder_);
+    }
 
     const Operand grad_logits{scratch(builder_, "grad_logits", cond_rows_ + " * C"), "C"};
     gating.backward(builder_, kNull, spare, grad_y, logits, grad_logits);
@@ -89,6 +99,8 @@ class ConditionedTransition {
 
  private:
   static constexpr std::int64_t kWidestFused = 128;
+  /// Weights of this many elements have enough tiles between them that their gradients need not be made in slices.
+  static constexpr std::int64_t kLeastForWholeGradients = std::int64_t{1} << 20;
 
   Weight weight(const std::string& name) const { return Weight::of(builder_, name); }
   bool has_third() const { return given(builder_, "w_c") != kNull; }
@@ -110,6 +122,22 @@ class ConditionedTransition {
                      {"w_c", up.back().weights},
                      {"grad_h", grad_h},
                      {"rows", kSampleRows}});
+  }
+
+  /// Returns whether any was wanted.
+  bool launch_whole_gradients(const std::vector<Layer>& layers, Operand grads, const Operand& grad_update,
+                              const Operand& h) {
+    bool any = false;
+    for (const Layer& layer : layers) {
+      if (const std::string out = wanted(builder_, layer.weight); out != kNull) {
+        whole_weight_gradient(builder_, out, grads, {x_, "C"}, kSampleRows, "hidden", "C", std::exchange(any, true));
+      }
+      grads.address = advanced(grads.address, "hidden");
+    }
+    if (const std::string out = wanted(builder_, "w_s"); out != kNull) {
+      whole_weight_gradient(builder_, out, grad_update, h, kSampleRows, "C", "hidden", std::exchange(any, true));
+    }
+    return any;
   }
 
   void launch_fused(const std::string& residual) {
@@ -146,6 +174,13 @@ class ConditionedTransition {
   std::string cond_;
 };
 
+/// Here `aligned` also says that a product can write the gradients of the large weights itself.
+Strings backward_variant_tests(const Params& statics, const Planner::Tensors& tensors) {
+  Strings tests = conditioned_variant_tests(statics, tensors);
+  tests.front() += " && " + all_contiguous(statics, tensors, {"grad_w_a", "grad_w_b", "grad_w_c", "grad_w_s"});
+  return tests;
+}
+
 }  // namespace
 
 Planner conditioned_transition_planner() {
@@ -161,7 +196,7 @@ Planner conditioned_transition_backward_planner() {
       with_layer_templates(
           {"modulate_rows", "modulate_rows_backward", "hidden_gradients_hopper", "hidden_gradients_portable"}, true),
       {"aligned", "plain_weights", "per_sample"},
-      conditioned_variant_tests,
+      backward_variant_tests,
       sample_requirements,
       [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
 }
