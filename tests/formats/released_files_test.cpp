@@ -14,8 +14,6 @@ namespace {
 
 using namespace detail;
 
-constexpr unsigned kTunedThreads = 32;  // The default is 64.
-
 struct Released : Samples {
   void install_cache() const {
     fs::create_directory(cache_dir());

@@ -6,12 +6,13 @@
 namespace warpkiln::test {
 
 /// A file of each format, as Warpkiln 0.1.0 wrote them: the template `fill`, the source `plain/put.cu`, and the record,
-/// workload, tuning tables, cache and signed bundle of their kernels. They are never written again.
+/// workload, tuning tables, cache, signed bundle and remote of their kernels. They are never written again.
 inline fs::path samples_dir() { return source_dir() / "tests/formats/version_1"; }
 
 /// A sandbox with a copy of the samples, less their cache.
 struct Samples : Sandbox {
   static constexpr int kKernels = 3;
+  static constexpr unsigned kTunedThreads = 32;  // The default is 64.
 
   Samples() {
     for (const auto& entry : fs::directory_iterator(samples_dir())) {
