@@ -57,9 +57,7 @@ void backward(PlanBuilder& builder) {
   Attention::Outputs saved{readable(builder, "o", builder.variant("aligned")), {}, given(builder, "statistics")};
   if (saved.statistics == kNull) {
     saved.o = contiguous(scratch(builder, "saved_o", "B * N * H * Q * D"), {"B", "N", "H", "Q", "D"});
-    // As a caller's would be, these are taken at the exact maximum. That keeps the gradients of one-hot rows at zero.
-    saved.statistics = "statistics_again";
-    builder.buffer(saved.statistics, "B * N * H * Q * 8", PlanBuilder::Phase::run);
+    saved.statistics = attention.reserve_statistics(builder);
     attention.forward(builder, saved);
   }
   const Strided grad_bias = view_of(builder, "grad_bias");
@@ -86,7 +84,7 @@ Planner triangle_attention_planner() {
 }
 
 Planner triangle_attention_backward_planner() {
-  return {{"attention_backward", "attention", "attention_mask", "gather_logits", "copy_strided"},
+  return {{"attention_backward", "attention", "attention_hopper", "attention_mask", "gather_logits", "copy_strided"},
           {"aligned", "bias_aligned"},
           variant_tests,
           requirements,
