@@ -3,7 +3,8 @@
 //   grad_t = p (grad_o v^T - delta), delta = grad_o . o, and zero where a logit was replaced
 //   grad_q = scale grad_t k;  grad_k = scale grad_t^T q;  grad_v = p^T grad_o;  grad_bias = the sum of grad_t over rows
 //
-// The pass over queries comes first, and leaves each query's statistics for the others.
+// The pass over queries comes first, and leaves each query's statistics for the others. Since o was rounded, its delta
+// is a little off, and by just what its grad_t sums to; the others get the mended delta.
 #pragma once
 
 #include "device/attention/logits.cuh"
@@ -50,6 +51,7 @@ struct QueriesPass {
     typename S::Tokens q;
     typename S::Tokens grad_o;
     QueryStatistics queries[2];
+    float delta[2];  // This lane's part.
     typename S::Mask mask;
     typename S::Channels grad_q = {};
   };
@@ -66,8 +68,7 @@ struct QueriesPass {
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) prefetch(loop.tokens(next, row), inputs, gradients);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row)
-        open(rows[row], o[row], loop.tokens(item, row), inputs.size, gradients.statistics);
+      for (int row = 0; row < ROWS; ++row) open(rows[row], o[row]);
 
 #pragma unroll 1
       for (int key = 0; key < inputs.size.keys; key += S::kTile) {
@@ -86,6 +87,8 @@ struct QueriesPass {
           read_bias<S, false>(bias, stage.bias(), loop.warp_token);
           Product::finish(sums, grad_weights);
           to_logit_gradients<S>(sums, grad_weights, bias, inputs.scale, masks[row], rows[row].queries);
+#pragma unroll
+          for (int index = 0; index < S::kTile / 2; ++index) rows[row].delta[half_of_sum(index)] += sums[index];
           typename S::Weights grad_logits;
           Product::chain(grad_logits, sums);
           Product::template start<true>(rows[row].grad_q, grad_logits, stage.first(row), true);
@@ -97,11 +100,7 @@ struct QueriesPass {
 
       const auto finished = loop.item_again(number);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) {
-#pragma unroll
-        for (float& sum : rows[row].grad_q) sum *= inputs.scale;
-        if (gradients.first.data != nullptr) loop.tokens(finished, row).store(gradients.first, rows[row].grad_q);
-      }
+      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(finished, row), inputs, gradients);
     }
   }
 
@@ -128,8 +127,7 @@ struct QueriesPass {
     if (own.exists(lane_id() % 2)) prefetch_to_l2(gradients.saved + own.query(inputs.size, lane_id() % 2));
   }
 
-  static WARPKILN_INLINE void open(Row& row, const typename S::Tokens& o, const OwnTokens<S>& own, AttentionSize size,
-                                   QueryStatistics* statistics) {
+  static WARPKILN_INLINE void open(Row& row, const typename S::Tokens& o) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float delta = 0;
@@ -142,13 +140,27 @@ struct QueriesPass {
         for (int index = 0; index < Piece<T>::kPerWord; ++index)
           delta += element(o, index) * element(row.grad_o, index);
       }
-      delta = quad_sum(delta);
+      row.delta[half] = delta;
       const float share = fast_exp2(-row.queries[half].share);
-      row.queries[half] = {row.queries[half].maximum, share, delta, share * delta};
-      if (own.exists(half) && lane_id() % 4 == 0) statistics[own.query(size, half)] = row.queries[half];
+      row.queries[half] = {row.queries[half].maximum, share, 0, share * quad_sum(delta)};
     }
-    own.ready(row.q);
-    own.ready(row.grad_o);
+    OwnTokens<S>::ready(row.q);
+    OwnTokens<S>::ready(row.grad_o);
+  }
+
+  static WARPKILN_INLINE void close(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs,
+                                    const AttentionGradients<S>& gradients) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const QueryStatistics& query = row.queries[half];
+      const float delta = quad_sum(row.delta[half]);
+      if (own.exists(half) && lane_id() % 4 == 0) {
+        gradients.statistics[own.query(inputs.size, half)] = {query.maximum, query.share, delta, query.share * delta};
+      }
+    }
+#pragma unroll
+    for (float& sum : row.grad_q) sum *= inputs.scale;
+    if (gradients.first.data != nullptr) own.store(gradients.first, row.grad_q);
   }
 };
 
