@@ -41,9 +41,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Rows band;
     band.load(x, own);
     next = rows_of_x(row + walk.row_step);
-    prefetch_rows<C>(x, next);
     band.normalise<NormKind::layer, AFFINE>(table, eps);
     band.ready_for<Product>();
+    prefetch_rows<C>(x, next);
 #pragma unroll 1
     for (int tile = 0; tile < 3 * kPlaneTiles; ++tile) {
       Sums<COLUMNS> sums;

@@ -47,9 +47,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     float keep[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(kept[half]) : 1.0F;
-    prefetch_rows<K>(x, walk.unpadded(grid, row + walk.row_step));
     band.normalise<NormKind::layer, AFFINE>(table, eps);
     band.ready_for<Product>();
+    prefetch_rows<K>(x, walk.unpadded(grid, row + walk.row_step));
 #pragma unroll 1
     for (int tile = 0; tile < walk.tiles; ++tile, turn ^= 1) {
       Sums<COLUMNS> sums;
