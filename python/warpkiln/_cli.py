@@ -36,7 +36,7 @@ def run_command(words: Sequence[str], variables: Mapping[str, str]) -> dict[str,
     if done.returncode == 0:
         return report
     if failures := report.get("failures"):
-        lines = (f"{failure['request']} for {failure['arch']}: {failure['message']}" for failure in failures)
+        lines = (f"{failure['problem']} for {failure['arch']}: {failure['message']}" for failure in failures)
         raise error_for("compile_failed", "\n".join(lines))
     message = report.get("error", {}).get("message") or f"{_EXECUTABLE} ended with {done.returncode}: {done.stderr}"
     raise error_for("invalid_argument" if done.returncode == _BAD_INPUT else "unavailable", message)
