@@ -68,10 +68,24 @@ bool watch_main_thread() {
 // At load, because the main thread may never call the library itself.
 [[maybe_unused]] const bool kWatchedFromLoad = watch_main_thread();
 
+pthread_key_t ending_key;
+
+/// It asks for a second round of destructors, which starts only when all the others have run.
+void leave_fork_guard_last(void* round) {
+  if (round != &ending_key || pthread_setspecific(ending_key, &fork_guards) != 0) ForkGuard::leave();
+}
+
+/// As a thread ends, NVRTC frees its data for that thread under a lock, which a forked child must not inherit.
+void guard_forks_until_thread_ends() {
+  const ForkGuard guard;
+  static const bool has_key = pthread_key_create(&ending_key, leave_fork_guard_last) == 0;
+  if (has_key && pthread_setspecific(ending_key, &ending_key) == 0) ForkGuard::enter();
+}
+
 void* thread_main(void* argument) {
   has_large_stack = true;
-  const std::unique_ptr<std::function<void()>> body(static_cast<std::function<void()>*>(argument));
-  (*body)();
+  (*std::unique_ptr<std::function<void()>>(static_cast<std::function<void()>*>(argument)))();
+  guard_forks_until_thread_ends();
   return nullptr;
 }
 

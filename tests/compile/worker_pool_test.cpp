@@ -1,8 +1,10 @@
 #include "compile/worker_pool.hpp"
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <latch>
 #include <thread>
 
@@ -80,6 +82,22 @@ TEST_CASE_METHOD(Sandbox, "with no threads to be had, the caller compiles") {
   if (outcome.status == kSkippedStatus) return skip("this system does not enforce a limit on threads");
   INFO(outcome.err);
   CHECK(outcome.status == 0);
+}
+
+// NVRTC frees each thread's data in such a destructor, under a lock.
+TEST_CASE("a fork waits for the key destructors of a worker that is ending") {
+  static std::atomic<bool> began{false};
+  static std::atomic<bool> ended{false};
+  static pthread_key_t key;
+  const auto destroy_slowly = [](void*) {
+    began = true;
+    std::this_thread::sleep_for(300ms);
+    ended = true;
+  };
+  REQUIRE(pthread_key_create(&key, destroy_slowly) == 0);
+  REQUIRE(start_thread([] { pthread_setspecific(key, &key); }));
+  REQUIRE(eventually([] { return began.load(); }));
+  CHECK(ChildProcess([] { return ended ? 0 : 1; }).wait().status == 0);
 }
 
 TEST_CASE_METHOD(Sandbox, "a child that is forked during a compile can compile") {
