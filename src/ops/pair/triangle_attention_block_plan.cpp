@@ -44,8 +44,7 @@ class AttentionBlock {
   }
 
   void forward() {
-    if (element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head)
-      return fused_forward();
+    if (can_fuse()) return fused_forward();
     module_.forward(builder_, packer_, bias_maker("y"));
   }
 
@@ -59,6 +58,13 @@ class AttentionBlock {
 
  private:
   static constexpr std::int64_t kWidestFused = 128;
+
+  /// attention_input keeps all its weights and the norm's in shared memory.
+  bool can_fuse() const {
+    const std::int64_t shared_bytes = ((3 * round_up(inner_, 64) + 16) * 2 + 8) * round_up(width_, 64);
+    return element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head &&
+           shared_bytes <= builder_.context().target.max_shared_memory();
+  }
 
   bool is_ending() const { return text_of(builder_.statics(), "node") == "ending"; }
 
