@@ -1,7 +1,9 @@
 #include "tuner/saved_outputs.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/fail.hpp"
 #include "tuner/test_data.hpp"
 
 namespace warpkiln::detail {
@@ -19,13 +21,20 @@ std::optional<ForwardCall> forward_for_saved(Engine& engine, const Problem& back
   ForwardCall call{{forward, forward->schema().complete(backward.statics), {}}, slots};
   const Scope scope = op->scope(backward.statics);
   std::size_t slot = kFirstSizeSlot + forward->schema().sizes.size();
+  const auto value = [&](const std::string& text) { return Expression::parse(text, scope).evaluate(slots.data()); };
   for (const TensorSpec& spec : forward->tensors(call.problem.statics)) {
-    const auto copy = [&](const std::string& name) {
-      call.slots.at(slot++) =
-          spec.present(call.problem.statics) ? Expression::parse(name, scope).evaluate(slots.data()) : 0;
-    };
-    copy(spec.name);
-    for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) copy(spec.name + ".stride" + std::to_string(axis));
+    const std::size_t address = std::exchange(slot, slot + 1 + spec.shape.size());
+    const bool present = spec.present(call.problem.statics);
+    const bool unsaved = present && spec.role == Role::out && !spec.saved;
+    const auto theirs_or_zero = [&](const std::string& name) { return present && !unsaved ? value(name) : 0; };
+    call.slots.at(address) = theirs_or_zero(spec.name);
+    std::int64_t elements = 1;
+    for (std::size_t axis = spec.shape.size(); axis-- > 0;) {
+      call.slots.at(address + 1 + axis) =
+          unsaved ? elements : theirs_or_zero(fmt::format("{}.stride{}", spec.name, axis));
+      if (unsaved) elements *= value(spec.shape[axis]);
+    }
+    if (unsaved) call.unsaved[address] = static_cast<std::size_t>(elements) * size_of(spec.type(call.problem.statics));
   }
   return call;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "runtime/engine.hpp"
@@ -9,6 +10,8 @@ namespace warpkiln::detail {
 struct ForwardCall {
   Problem problem;
   CallSlots slots;
+  /// The slot of each output that the backward does not take, with the bytes that the caller must point it at.
+  std::map<std::size_t, std::size_t> unsaved{};
 };
 
 /// If the call of a backward takes saved outputs, which cannot be made up: the call of its forward that writes them.

@@ -147,8 +147,12 @@ void Workbench::reset() const {
 }
 
 void Workbench::write_saved_outputs() const {
-  const auto forward = forward_for_saved(engine_, problem_, slots_of_copy(0));
+  auto forward = forward_for_saved(engine_, problem_, slots_of_copy(0));
   if (!forward) return;
+  std::vector<DeviceBuffer> unsaved;
+  for (const auto& [slot, bytes] : forward->unsaved) {
+    forward->slots.at(slot) = static_cast<std::int64_t>(unsaved.emplace_back(bytes, options_).address());
+  }
   Plan plan = plan_for(forward->problem, forward->slots, {target_of(stream_.device()), engine_.book()});
   const BoundOp call(forward->problem.definition->name(),
                      std::make_shared<const ReadyPlan>(engine_.load(std::move(plan), stream_.get())), forward->slots);

@@ -134,10 +134,17 @@ class BackwardOp final : public DescribedOp {
       if (spec.role != Role::out) continue;
       const auto given = each.params.extract(spec.flag);
       if (given && spec.differentiable) each.params["has_grad_" + spec.name] = given.mapped();
+      if (given && spec.saved) give_saved_outputs(each, given.mapped());
       OpCase::Layout layout{.offset = 1, .padding = 3, .reversed = turn % 2 == 0};
       const auto own = each.layouts.find(spec.name);
       if (own != each.layouts.end()) layout = own->second;
       if (own != each.layouts.end() || turn % 5 == 1) each.layouts["grad_" + spec.name] = layout;
+    }
+  }
+
+  void give_saved_outputs(OpCase& each, const Params::mapped_type& given) const {
+    for (const TensorSpec& spec : default_tensors(description())) {
+      if (spec.saved) each.params["has_" + spec.name] = given;
     }
   }
 
