@@ -1,25 +1,52 @@
 // y = factor(scale) * norm(x) + shift, where the samples share the rows of the scale and the shift.
 #include "diffusion/modulation.cuh"
 
+/// A few pieces of a lane's scale and shift. All at once would take so many registers that a grid which fits the GPU
+/// would need a second wave.
+struct Modulators {
+  static constexpr int kPieces = 2;
+  static constexpr int kElements = kPieces * Rows::kPiece;
+  Piece<T> scales[kPieces];
+  Piece<T> shifts[kPieces];
+
+  WARPKILN_INLINE Modulators(const T* scale, const T* shift, int first) {
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const int element = first + piece * Rows::kPiece;
+      scales[piece] = Piece<T>::load_if(Rows::holds(element), scale + Rows::channel_of(element));
+      shifts[piece] = Piece<T>::load_if(SHIFTED && Rows::holds(element), shift + Rows::channel_of(element));
+    }
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     modulate_rows(T* y, T* x, T* scale, T* shift, i64 stride, float eps, u32 rows, u32 samples, u32 length) {
   // The samples of a shared row are neighbours, which find it in L1.
   const bool exists = Rows::own_row() < rows;
-  const u32 shared_row = ORDER ? Rows::own_row() / samples : Samples{samples, length}.shared_row(Rows::own_row());
-  const u32 row = ORDER ? Samples{samples, length}.row_of(shared_row, Rows::own_row() % samples) : Rows::own_row();
+  const u32 place = min(Rows::own_row(), rows - 1);
+  const u32 shared_row = place / samples;
+  const u32 row = Samples{samples, length}.row_of(shared_row, place % samples);
   // The scale and the shift are still being made, by launches that leave the memory idle.
-  if (EARLY) Rows::prefetch(x, row, exists);
+  Rows::prefetch(x, row, exists);
   follow_earlier_kernels();
+  scale += shared_row * stride;
+  shift += shared_row * stride;
   Rows::Share values;
-  Rows::Share scales;
-  Rows::Share shifts;
   Rows::read(values, x, row, exists);
-  Rows::read(scales, scale, shared_row, exists, stride);
-  Rows::read(shifts, shift, shared_row, SHIFTED && exists, stride);
+  Modulators next(scale, shift, 0);
   if constexpr (NORM != NORM_none) Rows::normalise<NORM == NORM_layer>(values, eps);
 #pragma unroll
-  for (int element = 0; element < Rows::kElements; ++element) {
-    values[element] = fmaf(factor_and_slope(scales[element]).x, values[element], shifts[element]);
+  for (int first = 0; first < Rows::kElements; first += Modulators::kElements) {
+    const Modulators now = next;
+    if (first + Modulators::kElements < Rows::kElements) next = {scale, shift, first + Modulators::kElements};
+#pragma unroll
+    for (int piece = 0; piece < Modulators::kPieces; ++piece) {
+      const int element = first + piece * Rows::kPiece;
+      if (element >= Rows::kElements) break;
+      const auto result = Piece<T>::of([&](int index) {
+        return fmaf(factor_and_slope(now.scales[piece][index]).x, values[element + index], now.shifts[piece][index]);
+      });
+      if (exists && Rows::holds(element)) result.store(y + i64{row} * C + Rows::channel_of(element));
+    }
   }
-  Rows::write(values, y, row, exists);
 }
