@@ -1,6 +1,5 @@
 // A wide linear layer with wgmma and TMA.
 #include "common/linear.cuh"
-#include "common/upcoming.cuh"
 #include "device/gemm/hopper_streamed.cuh"
 
 using namespace warpkiln;
@@ -11,11 +10,9 @@ static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     linear_hopper(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap x,
                   const __grid_constant__ TensorMap weights, const __grid_constant__ TensorMap second_weights,
-                  const BIAS_T* biases, const T* scale, const T* residual, const void* upcoming, u32 upcoming_bytes,
-                  i64 /*x_stride*/, int rows, u32 samples, u32 length) {
+                  const BIAS_T* biases, const T* scale, const T* residual, i64 /*x_stride*/, int rows, u32 samples,
+                  u32 length) {
   HopperOperands<Problem> operands{{&x}, {&weights}, &y};
   if (LAYERS > 1) operands.b[LAYERS - 1] = &second_weights;
   Loop::run({rows, N, K}, operands, NoPrologue(), LinearEpilogue{biases, scale, residual, {samples, length}});
-  // That warp has no part in the loop, and comes here at once.
-  if (warp_id() == THREADS / 32 - 1) prefetch_upcoming<UP>(upcoming, min(upcoming_bytes, CAP << 20));
 }

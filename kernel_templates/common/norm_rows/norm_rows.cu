@@ -5,6 +5,8 @@
 using namespace warpkiln;
 using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED, TURNED_ALIGNED>;
 
+constexpr u32 kBlocksInWave = 1024;
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_rows(T* y, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, i64 y_channel_stride, T* x,
               i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, i64 x_channel_stride, const PARAM_T* weight,
@@ -21,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                                       shared_base() + X_TURNED * Slab::kTurnedBytes,
                                       Y_PADDED};
   const u32 first_row = blockIdx.x * ROWS;
-  if (EARLY && !X_TURNED && gridDim.x <= 1024) input.prefetch(grid, first_row);
+  // A grid of one wave would otherwise only read, and then only write.
+  if (!X_TURNED && gridDim.x <= kBlocksInWave) input.prefetch(grid, first_row);
   follow_earlier_kernels();
 
   const auto own_weights = weights.fetch(weight, 1);

@@ -86,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
       incoming.prefetch(grid, first_row + gridDim.x * ROWS);
       wait_async_copies<0>();
       __syncthreads();
-    } else if constexpr ((RESIDENT_BLOCKS == 1 || EARLY) && !BALANCED) {
+    } else if constexpr (RESIDENT_BLOCKS == 1 && !BALANCED) {
       input.prefetch(grid, first_row + gridDim.x * ROWS);
       incoming.prefetch(grid, first_row + gridDim.x * ROWS);
     }

@@ -1,5 +1,4 @@
 // y = norm(x) w^T + bias + residual, in one pass over x. The weights are packed in lane order.
-#include "common/upcoming.cuh"
 #include "device/band/panel.cuh"
 
 using namespace warpkiln;
@@ -9,22 +8,19 @@ using Weights = Tile<T, COLUMNS, PADDED_K>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     project_rows(T* y, i64 y_stride, const T* x, const T* weights, const float* biases, const T* residual,
-                 const PARAM_T* norm_weight, const PARAM_T* norm_bias, const void* upcoming, u32 upcoming_bytes,
-                 float eps, int rows) {
-  if (!EARLY) follow_earlier_kernels();
+                 const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, int rows) {
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const Weights panel{shared_base()};
   const u32 panel_biases = panel[PANEL / COLUMNS].address;
   const NormTable table{panel_biases + 4 * PANEL};
 
   auto next = LaneRowNumbers::from(walk.first_row + walk.warp_row, rows);
-  prefetch_rows<K>(x, next);  // While the weights are being packed.
-  if (EARLY) follow_earlier_kernels();
+  prefetch_rows<K>(x, next);
+  follow_earlier_kernels();  // The first rows come while the weights are being packed.
   walk.load_weights(panel, weights);
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   walk.wait_for_panel<WGMMA>();
-  if (warp_id() == THREADS / 32 - 1) prefetch_upcoming<UP>(upcoming, min(upcoming_bytes, CAP << 20));
 
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
     const LaneRowNumbers own = next;

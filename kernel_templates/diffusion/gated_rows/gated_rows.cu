@@ -26,7 +26,7 @@ WARPKILN_INLINE void load_gated(Rows& band, const T* x, const T* gate, LaneRowNu
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gated_rows(T* y, const T* x, const T* gate, const T* weights, const T* scale, const T* residual, u32 rows,
                u32 samples, u32 length) {
-  if (!EARLY) follow_earlier_kernels();
+  follow_earlier_kernels();
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const Weights panel{shared_base()};
 
@@ -35,8 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     prefetch_rows<K>(gate, next);
     prefetch_rows<K>(x, next);
   };
-  prefetch(walk.first_row);  // While the weights are being packed.
-  if (EARLY) follow_earlier_kernels();
+  prefetch(walk.first_row);
   walk.load_weights(panel, weights);
   walk.wait_for_panel<WGMMA>();
 

@@ -13,8 +13,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     Rows::prefetch(x, row, exists && sample < samples);
     Rows::prefetch(grad_y, row, exists && sample < samples);
   };
-#pragma unroll
-  for (int sample = 0; sample < AHEAD; ++sample) prefetch(sample);
+  prefetch(0);
   follow_earlier_kernels();
   Rows::Share factors;
   Rows::read(factors, scale, shared_row, exists, stride);
@@ -30,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     Rows::Share grads;
     Rows::read(normed, x, row, exists);
     Rows::read(grads, grad_y, row, exists);
-    if (AHEAD > 0) prefetch(sample + AHEAD);
+    prefetch(sample + 1);
     const float rstd = NORM == NORM_none ? 1.0F : Rows::normalise<NORM == NORM_layer>(normed, eps).y;
 #pragma unroll
     for (int element = 0; element < Rows::kElements; ++element) {

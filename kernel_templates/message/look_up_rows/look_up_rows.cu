@@ -5,13 +5,9 @@ using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     look_up_rows(T* y, const INDEX_T* bucket, i64 bucket_stride, const T* table, const T* bias, i64 rows) {
+  follow_earlier_kernels();
   const int column = threadIdx.x % PIECES * Piece<T>::kSize;
   const i64 first = i64{blockIdx.x} * BATCH * BLOCK_ROWS + threadIdx.x / PIECES;
-  if (EARLY && threadIdx.x < ceil_div(BATCH * BLOCK_ROWS, 4)) {
-    prefetch_to_l2(bucket + min(i64{blockIdx.x} * BATCH * BLOCK_ROWS + 4 * threadIdx.x, rows - 1) * bucket_stride);
-  }
-  if (EARLY && blockIdx.x == 0 && threadIdx.x * 32 < BUCKETS * C) prefetch_to_l2(table + threadIdx.x * 32);
-  follow_earlier_kernels();
   u64 chosen[BATCH];
 #pragma unroll
   for (int turn = 0; turn < BATCH; ++turn)

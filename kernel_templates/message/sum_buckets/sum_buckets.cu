@@ -1,7 +1,6 @@
 // parts[s, b] = the sum of the rows of slice s that are in bucket b; parts[s, BUCKETS] = the sum of all its rows.
 //
 // A block takes a strip of columns and a window of buckets. Each thread has sums of its own, so their order is fixed.
-#include "device/piece.cuh"
 #include "device/ptx/shared_memory.cuh"
 
 using namespace warpkiln;
@@ -44,9 +43,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (i64 first = blockIdx.x * kBatch * kBlockRows; first < rows; first += step) {
     const Batch batch = next;
     next = read(first + step);
-    if (const i64 later = first + AHEAD * step + threadIdx.x; AHEAD > 0 && STRIP == 32 && later < rows) {
-      prefetch_to_l2(source + later * C + blockIdx.y * STRIP);
-    }
 #pragma unroll
     for (int turn = 0; turn < kBatch; ++turn) {
       const u32 own = min(batch.buckets[turn / STRIP] - first_bucket, u64{WINDOW});

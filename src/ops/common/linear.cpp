@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/fail.hpp"
 #include "ops/common/params.hpp"
 
 namespace warpkiln::detail {
@@ -65,12 +64,6 @@ Linear Linear::transposed(WeightPacker& packer, std::vector<Weight> layers, std:
   return linear;
 }
 
-void Linear::fetch_ahead(const std::string& tensor, const std::string& bytes) {
-  constexpr std::int64_t kMostBytes = 24 << 20;  // More would push the first out again.
-  upcoming_ = tensor;
-  upcoming_bytes_ = fmt::format("min({}, {})", bytes, kMostBytes);
-}
-
 void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                  const std::string& residual, const Norm& norm, const std::string& spare) const {
   if (in_bands_) {
@@ -89,8 +82,6 @@ void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& 
                            {"biases", packed_.biases},
                            {"residual", residual},
                            {"rows", rows},
-                           {"upcoming", upcoming_},
-                           {"upcoming_bytes", upcoming_bytes_},
                            {"norm_weight", norm.weight},
                            {"norm_bias", norm.bias},
                            {"eps", real_argument(norm.kind == "none" ? 0 : real_of(builder.statics(), "eps"))}});
@@ -142,8 +133,6 @@ void Linear::launch_on_core(PlanBuilder& builder, const std::string& y, const Op
                   {"x", x.address},
                   {"x_stride", x.row_stride},
                   {"rows", rows},
-                  {"upcoming", upcoming_},
-                  {"upcoming_bytes", upcoming_bytes_},
                   {"residual", residual},
                   {"weights", packed_.weights},
                   {"second_weights", second_},

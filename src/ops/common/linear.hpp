@@ -31,9 +31,6 @@ class Linear {
   bool in_bands() const { return in_bands_; }
   const PackedWeights& packed() const { return packed_; }
 
-  /// Its launches will also bring the first `bytes` of a tensor into L2, for the launch after them.
-  void fetch_ahead(const std::string& tensor, const std::string& bytes);
-
   /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
   void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
            const std::string& residual = kNull, const Norm& norm = {}, const std::string& spare = kNull) const;
@@ -64,8 +61,6 @@ class Linear {
 
   PackedWeights packed_;
   std::string second_ = kNull;  // If the second layer does not follow the first in `packed_`.
-  std::string upcoming_ = kNull;
-  std::string upcoming_bytes_ = "0";
   bool transposed_ = false;
   std::int64_t depth_ = 0;
   std::int64_t part_width_ = 0;

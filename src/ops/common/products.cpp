@@ -22,8 +22,8 @@ bool suits_hopper(const PlanBuilder& builder, const Matmul& product) {
 std::string depth_slices(const PlanBuilder& builder, const Matmul& product) {
   const bool hopper = suits_hopper(builder, product);
   const auto tiles_along = [&](const std::string& side, std::int64_t least_for_wide_tiles) {
-    return fmt::format("ceil_div({}, ({}) * ({}) >= {} ? {} : 128)", side, product.rows, product.columns,
-                       least_for_wide_tiles, hopper ? 192 : 128);
+    return fmt::format("ceil_div({}, ({}) > 2048 && ({}) * ({}) >= {} ? {} : 128)", side, product.depth, product.rows,
+                       product.columns, least_for_wide_tiles, hopper ? 192 : 128);
   };
   return fmt::format("min(ceil_div({}, 256), max(1, {} * sm_count / ({} * {})))", product.depth, hopper ? 1 : 2,
                      tiles_along(product.rows, 1 << 20), tiles_along(product.columns, 1 << 19));
@@ -144,11 +144,10 @@ Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const
 }
 
 void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const Operand& grads, const Operand& input,
-                           const std::string& rows, const std::string& height, const std::string& depth,
-                           bool detached) {
+                           const std::string& rows, const std::string& height, const std::string& depth) {
   Matmul product{{out, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
-  product.detached = detached;
+  product.detached = true;
   launch_matmul(builder, product, {{"OUT_T", builder.statics().at("weight_dtype")}});
 }
 

@@ -65,9 +65,10 @@ class Totals {
 Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
                             const std::string& rows, const std::string& height, const std::string& depth,
                             bool detached = false);
-/// The same in one piece, straight into `out`, of the weights' dtype. It suits products whose tiles fill the GPU.
+/// The same in one piece, straight into `out`, of the weights' dtype. It leaves SMs idle, so it is detached, as in
+/// `Linear::run_detached`, for other products to run beside it.
 void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const Operand& grads, const Operand& input,
-                           const std::string& rows, const std::string& height, const std::string& depth, bool detached);
+                           const std::string& rows, const std::string& height, const std::string& depth);
 /// The column sums of `grads` [rows, columns].
 Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
                        const std::string& columns);

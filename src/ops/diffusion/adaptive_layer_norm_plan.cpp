@@ -27,7 +27,7 @@ class AdaptiveLayerNorm {
         cond_(contiguous_input(builder, "cond")) {}
 
   void forward() {
-    Linear layers(packer_, {scale_, shift_}, kPairedBandBytes);
+    const Linear layers(packer_, {scale_, shift_}, kPairedBandBytes);
     packer_.launch();
     const std::string normed = layers.in_bands() ? kNull : scratch(builder_, "normed", cond_rows_ + " * Cc");
     if (builder_.variant("per_sample")) {
@@ -36,14 +36,13 @@ class AdaptiveLayerNorm {
     }
     const std::string stride = std::to_string(layers.width());
     const std::string both = scratch(builder_, "scale_and_shift", cond_rows_ + " * " + stride);
-    layers.fetch_ahead(x_, kSampleBytes);
     layers.run(builder_, both, cond_, cond_rows_, kNull, norm_, normed);
     modulation_.forward(builder_, "y", x_, {both, stride}, advanced(both, std::to_string(layers.part_width())));
   }
 
   void backward() {
     const std::string grad_y = contiguous_input(builder_, "grad_y");
-    Linear to_scale(packer_, {scale_}, kPairedBandBytes);
+    const Linear to_scale(packer_, {scale_}, kPairedBandBytes);
     const Linear to_cond = Linear::transposed(packer_, {scale_, shift_}, 2 * width_);
     packer_.launch();
 
@@ -53,7 +52,6 @@ class AdaptiveLayerNorm {
     const Operand scale{scratch(builder_, "logits", cond_rows_ + " * C"), "C"};
     const Operand grads{scratch(builder_, "grads", cond_rows_ + " * 2 * C"), "2 * C"};
     cond_norm.forward(builder_, rows(normed), rows(cond_));
-    to_scale.fetch_ahead(x_, kSampleBytes);
     to_scale.run(builder_, scale.address, normed, cond_rows_);
     modulation_.backward(builder_, wanted(builder_, "x"), x_, grad_y, scale, grads, advanced(grads.address, "C"));
     const bool reaches_cond = wanted(builder_, "cond") != kNull || norm_.wants_gradients();

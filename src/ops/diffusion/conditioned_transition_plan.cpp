@@ -1,7 +1,5 @@
 // Up to 128 channels, one kernel keeps the hidden channels and the gate in registers. Wider rows take three products,
 // the last of which applies the gate.
-#include <utility>
-
 #include "ops/common/gated_layers.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/params.hpp"
@@ -55,7 +53,7 @@ class ConditionedTransition {
     up.reserve(factors.size());
     for (const Weight& factor : factors) up.push_back(packer_.for_gemm(factor));
     const Linear down(packer_, {weight("w_s")}, kNoBands);
-    Linear to_gate(packer_, {gate_}, kNoBands);
+    const Linear to_gate(packer_, {gate_}, kNoBands);
     const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
     const Linear to_input = Linear::transposed(packer_, factors, width);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
@@ -68,7 +66,6 @@ class ConditionedTransition {
     const Operand grads{scratch(builder_, "grads_and_h", "S * U * " + stride), stride};
     const Operand h{advanced(grads.address, std::to_string(width)), stride};
     const std::string spare = scratch(builder_, "spare", "S * U * max(hidden, C)");  // grad_h, and then the update.
-    to_gate.fetch_ahead(grad_y, kSampleBytes);
     to_gate.run(builder_, logits.address, cond_, cond_rows_);
     gating.forward(builder_, grad_update.address, grad_y, logits);
     pass_residual_gradient(builder_, grad_y, "C");
@@ -76,10 +73,9 @@ class ConditionedTransition {
     launch_hidden_gradients(grads.address, up, spare);
 
     // These products are independent, and each takes the SMs that those before it leave.
-    const bool whole =
-        uses_hopper(builder_) && builder_.variant("aligned") && width_ * hidden_ >= kLeastForWholeGradients;
-    if (whole && launch_whole_gradients(layers, grads, grad_update, h)) {
-      if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
+    if (makes_whole_gradients()) {
+      to_input.run_strided(builder_, "grad_x", grads, kSampleRows);
+      launch_whole_gradients(layers, grads, grad_update, h);
       down.run_detached(builder_, spare, h, kSampleRows);
     } else {
       down.run_strided(builder_, spare, h, kSampleRows);
@@ -124,20 +120,22 @@ class ConditionedTransition {
                      {"rows", kSampleRows}});
   }
 
-  /// Returns whether any was wanted.
-  bool launch_whole_gradients(const std::vector<Layer>& layers, Operand grads, const Operand& grad_update,
+  bool makes_whole_gradients() const {
+    return uses_hopper(builder_) && builder_.variant("aligned") && wanted(builder_, "x") != kNull &&
+           width_ * hidden_ >= kLeastForWholeGradients;
+  }
+
+  void launch_whole_gradients(const std::vector<Layer>& layers, Operand grads, const Operand& grad_update,
                               const Operand& h) {
-    bool any = false;
     for (const Layer& layer : layers) {
       if (const std::string out = wanted(builder_, layer.weight); out != kNull) {
-        whole_weight_gradient(builder_, out, grads, {x_, "C"}, kSampleRows, "hidden", "C", std::exchange(any, true));
+        whole_weight_gradient(builder_, out, grads, {x_, "C"}, kSampleRows, "hidden", "C");
       }
       grads.address = advanced(grads.address, "hidden");
     }
     if (const std::string out = wanted(builder_, "w_s"); out != kNull) {
-      whole_weight_gradient(builder_, out, grad_update, h, kSampleRows, "C", "hidden", std::exchange(any, true));
+      whole_weight_gradient(builder_, out, grad_update, h, kSampleRows, "C", "hidden");
     }
-    return any;
   }
 
   void launch_fused(const std::string& residual) {

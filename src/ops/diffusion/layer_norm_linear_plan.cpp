@@ -30,15 +30,14 @@ void backward(PlanBuilder& builder) {
   const std::string grad_y = contiguous_input(builder, "grad_y");
   const std::string normed = scratch(builder, "normed", "M * C");  // Then its gradient.
   if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(normed), rows(x));
-  const Totals totals = layer_gradient_parts(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {normed, "C"},
-                                             "M", weight.columns);
-  if (wanted(builder, "x") == kNull && !norm.norm.wants_gradients()) return totals.launch(builder);
+  layer_gradients(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {normed, "C"}, "M", weight.columns);
+  if (wanted(builder, "x") == kNull && !norm.norm.wants_gradients()) return;
 
   WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
   const Linear to_input = Linear::transposed(packer, {weight}, weight.rows);
   packer.launch();
   to_input.run(builder, normed, grad_y, "M");
-  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows(normed), kNull, totals);
+  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows(normed));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ void forward(PlanBuilder& builder) {
     return plain_norm(builder).forward(builder, in_place(builder, "y"), in_place(builder, "x"));
   }
   WeightPacker packer(builder, Phase::prepare, builder.variant("plain_weights"));
-  Linear layers(packer, {Weight::of(builder, "w_scale"), Weight::of(builder, "w_shift")}, kPairedBandBytes);
+  const Linear layers(packer, {Weight::of(builder, "w_scale"), Weight::of(builder, "w_shift")}, kPairedBandBytes);
   std::optional<Linear> to_gate;
   if (given(builder, "w_gate") != kNull) to_gate = Linear(packer, {Weight::of(builder, "w_gate")}, kPairedBandBytes);
   packer.launch();
@@ -37,10 +37,9 @@ void forward(PlanBuilder& builder) {
   const std::string stride = std::to_string(layers.width());
   const std::string both = scratch(builder, "scale_and_shift", rows + " * " + stride);
   if (to_gate && given(builder, "gate") != kNull) to_gate->run(builder, "gate", cond, rows);
-  const std::string x = contiguous_input(builder, "x");
-  layers.fetch_ahead(x, kSampleBytes);
   layers.run(builder, both, cond, rows);
-  modulation(builder).forward(builder, "y", x, {both, stride}, advanced(both, std::to_string(layers.part_width())));
+  modulation(builder).forward(builder, "y", contiguous_input(builder, "x"), {both, stride},
+                              advanced(both, std::to_string(layers.part_width())));
 }
 
 void backward(PlanBuilder& builder) {
@@ -51,7 +50,7 @@ void backward(PlanBuilder& builder) {
   const Weight scale = Weight::of(builder, "w_scale");
   const std::string grad_gate = contiguous_input(builder, "grad_gate");
   WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
-  Linear to_scale(packer, {scale}, kPairedBandBytes);
+  const Linear to_scale(packer, {scale}, kPairedBandBytes);
   const Linear to_cond = Linear::transposed(packer, {scale, Weight::of(builder, "w_shift")}, 2 * scale.rows);
   std::optional<Linear> from_gate;
   if (grad_gate != kNull) from_gate = Linear::transposed(packer, {Weight::of(builder, "w_gate")}, scale.rows);
@@ -62,7 +61,6 @@ void backward(PlanBuilder& builder) {
   const Operand scales{scratch(builder, "scales", rows + " * C"), "C"};
   const Operand grads{scratch(builder, "grads", rows + " * 2 * C"), "2 * C"};
   const std::string x = contiguous_input(builder, "x");
-  to_scale.fetch_ahead(x, kSampleBytes);
   to_scale.run(builder, scales.address, cond.address, rows);
   modulation(builder).backward(builder, wanted(builder, "x"), x, contiguous_input(builder, "grad_y"), scales, grads,
                                advanced(grads.address, "C"));

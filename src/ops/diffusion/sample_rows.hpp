@@ -9,7 +9,6 @@ namespace warpkiln::detail {
 
 inline constexpr const char* kSampleRows = "(S * U)";
 inline constexpr const char* kSharedRows = "(B * U)";
-inline constexpr const char* kSampleBytes = "S * U * C * sizeof(dtype)";
 /// The widest rows that a band kernel takes when it reads two tensors.
 inline constexpr std::int64_t kPairedBandBytes = 512;
 inline constexpr std::int64_t kNoBands = 0;
