@@ -62,6 +62,7 @@ class WARPKILN_API Kernel {
 
   const std::string& name() const noexcept;
   int registers() const noexcept;
+  /// For each thread: spilled registers, or all its local memory if that is more.
   int spill_bytes() const noexcept;
 
  private:

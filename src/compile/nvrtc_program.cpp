@@ -1,5 +1,6 @@
 #include "compile/nvrtc_program.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 
@@ -71,7 +72,9 @@ void read_statistics(std::string_view log, Artifact& artifact) {
   const std::size_t section = log.find(fmt::format("entry function '{}'", artifact.lowered_name));
   if (section == std::string_view::npos) return;
   artifact.registers = number_before(log.substr(section), " registers");
-  artifact.spill_bytes = number_before(log.substr(section), " bytes spill stores");
+  // An array that never reached registers costs as much as a spill, but ptxas counts it only in the frame.
+  artifact.spill_bytes = std::max(number_before(log.substr(section), " bytes spill stores"),
+                                  number_before(log.substr(section), " bytes stack frame"));
 }
 
 std::string without_statistics(const std::string& log) {
