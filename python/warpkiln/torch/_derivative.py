@@ -8,6 +8,14 @@ import torch
 from warpkiln.torch._signature import Signature, signature_of
 
 
+def _passed_through(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A tensor named `residual` is added to y as it is, so its gradient needs no copy."""
+    residual, grad_y = arguments.get("residual"), arguments.get("grad_y")
+    if not isinstance(residual, torch.Tensor) or grad_y is None:
+        return {}
+    return {"grad_residual": grad_y} if (residual.shape, residual.dtype) == (grad_y.shape, grad_y.dtype) else {}
+
+
 class Derivative:
     def __init__(self, signature: Signature, functions: Mapping[str, Callable[..., Any]]) -> None:
         """`functions` need hold the backward only by the time that it runs."""
@@ -93,6 +101,7 @@ class Derivative:
                 shape, dtype = ctx.forms[name]
                 gradient = present.new_zeros(shape, dtype=dtype)
             arguments[f"grad_{name}"] = gradient
-        requests = {name: True for name in self._offered if name in wanted}
-        results = dict(zip(requests, self._functions[signature.backward](**arguments, **requests), strict=True))
+        results = _passed_through(arguments)
+        if requests := {name: True for name in self._offered if name in wanted and name not in results}:
+            results |= zip(requests, self._functions[signature.backward](**arguments, **requests), strict=True)
         return tuple(results[name] if name else None for name in wanted)

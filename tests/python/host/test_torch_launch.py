@@ -126,6 +126,18 @@ def test_an_optional_input_can_give_the_output_its_dtype(driver):
     assert driver.launches()
 
 
+@pytest.mark.parametrize("op", [ops.gated_projection, torch.ops.warpkiln.gated_projection])
+def test_a_residuals_gradient_is_not_copied(driver, op):
+    tensors = ModelProblems("cpu").gated_projection(extras=True)
+    residual = tensors["residual"].requires_grad_()
+    y = op(**tensors)
+    driver.launches()
+    grad_y = torch.zeros_like(y)
+    (gradient,) = torch.autograd.grad(y, residual, grad_y)
+    assert gradient.data_ptr() == grad_y.data_ptr()
+    assert not driver.launches()
+
+
 @pytest.mark.parametrize("op", [ops.triangle_attention, torch.ops.warpkiln.triangle_attention])
 def test_the_attention_trains_with_one_forward(driver, op):
     tensors = Problems("cpu").triangle_attention(keys=9)
