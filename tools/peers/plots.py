@@ -9,8 +9,10 @@ from matplotlib.ticker import NullLocator
 
 from peers import names
 from peers.comparison import Comparison
+from peers.tables import number
 
 WIN, LOSS = "#2a7ab0", "#c8452f"
+FINE_TICKS, COARSE_TICKS = (0.125, 0.25, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 30), (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 # Text stays text, and ids repeat, so the files are small and change only with the figures.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "warpkiln", "font.size": 8, "font.family": "DejaVu Sans"}
 
@@ -26,7 +28,8 @@ def write_leads(rows: Sequence[Comparison], suffix: str, file: Path) -> bool:
         colours = [WIN if lead >= 1 else LOSS for _, lead in leads]
         axes.barh(range(len(leads)), [lead - 1 for _, lead in leads], left=1, color=colours)
         for place, (row, lead) in enumerate(leads):
-            label = f"  {lead:.2f} over {min(row.peers, key=row.peers.__getitem__)}"
+            ratio = f"{lead:.2f}" if lead < 10 else number(lead)
+            label = f"  {ratio} over {min(row.peers, key=row.peers.__getitem__)}"
             axes.text(max(lead, 1, row.lead_over(row.published) or 1), place, label, va="center", fontsize=7)
         published = [(lead, at) for at, (row, _) in enumerate(leads) if (lead := row.lead_over(row.published))]
         if published:
@@ -36,9 +39,7 @@ def write_leads(rows: Sequence[Comparison], suffix: str, file: Path) -> bool:
         ends = [1, *(lead for _, lead in leads), *(lead for lead, _ in published)]
         low, high = min(ends) / 1.1, max(ends) * 1.1
         axes.set_xscale("log")
-        ticks = [
-            each for each in (0.125, 0.25, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 30, 100, 300, 1000) if low <= each <= high
-        ]
+        ticks = [each for each in (FINE_TICKS if high / low < 100 else COARSE_TICKS) if low <= each <= high]
         axes.set_xticks(ticks, [f"{each:g}" for each in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_yticks(range(len(leads)), [row.name.removesuffix(suffix) for row, _ in leads])

@@ -133,6 +133,14 @@ def test_the_trunks_host_counts_only_if_it_is_right_and_compiles_nothing(
         assert rows["error of z, L 384"]["answers"]["Warpkiln"]["value"] == 2
 
 
+def test_the_page_in_docs_is_that_of_its_results(bench, tmp_path):
+    pytest.importorskip("matplotlib")
+    docs = TOOLS.parent / "docs"
+    (tmp_path / "results.json").write_bytes((docs / "performance/results.json").read_bytes())
+    bench("--only", "render", "--page", str(tmp_path / "performance.md"))
+    assert (tmp_path / "performance.md").read_text() == (docs / "performance.md").read_text()
+
+
 def test_published_figures_belong_to_rows(bench):
     suites = importlib.import_module("peers.pooled").SUITES
     for suite, rows in importlib.import_module("peers.comparison").PUBLISHED["suites"].items():
