@@ -24,7 +24,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 CLI = Path(__file__).resolve().parent.parent / "build/bin/warpkiln"
-PROBLEM = ["compile", "gated_gemm", "masked=true", "--arch", "sm_90"]
+PROBLEM = ["compile", "gated_gemm", "has_mask=true", "--arch", "sm_90"]
 NO_COMPILER = {"WARPKILN_NVRTC": "none"}
 
 Setting = Callable[[], AbstractContextManager[dict[str, str]]]  # Gives the variables of one run.

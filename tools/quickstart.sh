@@ -29,15 +29,15 @@ arch=(--arch sm_90)
 if [[ $report == *'"gpus":[{'* ]]; then arch=(); fi
 
 heading "Compiling gated_gemm"
-warpkiln compile gated_gemm masked=true "${arch[@]}"
+warpkiln compile gated_gemm has_mask=true "${arch[@]}"
 heading "Asking again, from a new process: it comes from the disk cache"
-warpkiln compile gated_gemm masked=true "${arch[@]}"
+warpkiln compile gated_gemm has_mask=true "${arch[@]}"
 
 if ((${#arch[@]} > 0)); then
   heading "No GPU was found, so the kernel is compiled but not run. build/bin/warpkiln doctor says why."
   exit 0
 fi
 heading "Running it, and checking it against the float64 reference"
-warpkiln run gated_gemm masked=true
+warpkiln run gated_gemm has_mask=true
 heading "Timing it"
-warpkiln bench gated_gemm masked=true
+warpkiln bench gated_gemm has_mask=true

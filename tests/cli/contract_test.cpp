@@ -59,17 +59,18 @@ TEST_CASE_METHOD(Shell, "list names the ops and templates, and describes one") {
   const JsonField all = json({"list"});
   CHECK_THAT(join(each(all.at("ops"), "name"), " "), has("gated_gemm"));
   CHECK(each(all.at("templates"), "name") == KernelTemplate::builtin_names());
-  CHECK_THAT(run({"list", "gated_gemm"}).out, has("masked") && has("warpkiln compile gated_gemm"));
+  CHECK_THAT(run({"list", "gated_gemm"}).out, has("has_mask") && has("warpkiln compile gated_gemm"));
   CHECK(each(json({"list", scale}).at("parameters"), "name") == Strings{"T", "WIDTH"});
 }
 
 TEST_CASE_METHOD(Shell, "an op is compiled once with no GPU, and then comes from the cache") {
-  const JsonField first = only_kernel({"compile", "gated_gemm", "masked=true", "--arch", "sm_90"});
+  const JsonField first = only_kernel({"compile", "gated_gemm", "has_mask=true", "--arch", "sm_90"});
   CHECK(first.at("name").text() == "gated_gemm_hopper");
   CHECK(first.at("arch").text() == "sm_90a");
   CHECK(first.at("origin").text() == "compiled");
 
-  const JsonField second = only_kernel({"compile", "gated_gemm", "--arch", "9.0", "masked=1", "-o", files / "k.cubin"});
+  const JsonField second =
+      only_kernel({"compile", "gated_gemm", "--arch", "9.0", "has_mask=1", "-o", files / "k.cubin"});
   CHECK(second.at("origin").text() == "cache");
   CHECK(second.at("key").text() == first.at("key").text());
   CHECK(std::ssize(read_file(files / "k.cubin")) == first.at("bytes").integer());

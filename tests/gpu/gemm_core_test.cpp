@@ -107,9 +107,9 @@ TEST_CASE("every config of every kernel of the ops is right at a ragged size") {
   const auto engine = make_engine({});
   const char* backend = GENERATE("portable", "auto");
   const char* problem =
-      GENERATE("gated_gemm K=136 N=264 M=30001 bias1=1 masked=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
-               "gated_gemm K=40 N=136 M=30000 dtype=f32 two_inputs=1 transpose_output=1",
-               "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 masked=1 wants_mask=1",
+      GENERATE("gated_gemm K=136 N=264 M=30001 has_b1=1 has_mask=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
+               "gated_gemm K=40 N=136 M=30000 dtype=f32 has_x2=1 transpose_output=1",
+               "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 has_mask=1 wants_mask=1",
                "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32");
   const Strings words = split(problem, ' ');
   Params params = parse_params({words.begin() + 1, words.end()});

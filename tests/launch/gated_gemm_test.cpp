@@ -154,7 +154,7 @@ TEST_CASE_METHOD(GatedGemm, "tensors that do not make a gated_gemm are named") {
   CHECK_THAT(complaint({{"x", {x, bf16, {10, 100, kDepth}, {9999, kDepth, 1}}}}), has("uneven"));
   CHECK_THAT(complaint({{"y", {y, bf16, {kRows, kWidth}, {1, kRows}}}}), has("transpose_output"));
   CHECK_THAT(complaint({}, {{"K", 128}}), has("K=128") && has("K=64"));
-  CHECK_THAT(complaint({}, {{"masked", true}}), has("masked=true") && has("mask"));
+  CHECK_THAT(complaint({}, {{"has_mask", true}}), has("has_mask=true") && has("mask"));
   CHECK_THAT(
       complaint({{"x", {x, bf16, {kRows, 12}}}, {"w1", {w1, bf16, {kWidth, 12}}}, {"w2", {w2, bf16, {kWidth, 12}}}}),
       has("K is '12'") && has("multiple of 8"));

@@ -18,11 +18,11 @@ TEST_CASE("the reference gradients of gated_gemm match finite differences of its
                                       {{"M", 3},
                                        {"K", 8},
                                        {"N", 8},
-                                       {"two_inputs", GENERATE(false, true)},
-                                       {"masked", true},
+                                       {"has_x2", GENERATE(false, true)},
+                                       {"has_mask", true},
                                        {"wants_mask", true},
-                                       {"bias1", true},
-                                       {"bias2", true},
+                                       {"has_b1", true},
+                                       {"has_b2", true},
                                        {"transpose_output", transposed}},
                                       &sizes)
                             .params(std::array<std::int64_t, 1>{3});

@@ -57,7 +57,7 @@ TEST_CASE("gated_gemm has a valid config for every width, precision and GPU") {
         given.insert({{"K", widths[shape / widths.size()]},
                       {"N", widths[shape % widths.size()]},
                       {"M", 1 << turn % 23},
-                      {"two_inputs", turn % 5 < 2},
+                      {"has_x2", turn % 5 < 2},
                       {"transpose_output", turn % 7 < 3}});
         SizeValues sizes;
         const Problem problem = Problem::make(op, given, &sizes);

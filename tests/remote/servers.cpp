@@ -232,7 +232,7 @@ double speedup_of_a_hit(const std::string& url) {
     const auto engine = make_engine(host.settings);
     resolve(*engine, tiny_source());
     SizeValues sizes;
-    const Problem problem = Problem::make(engine->registry().find("gated_gemm"), {{"masked", true}}, &sizes);
+    const Problem problem = Problem::make(engine->registry().find("gated_gemm"), {{"has_mask", true}}, &sizes);
     const Recipe recipe = typical_plan(problem, sizes, {{90}, engine->book()}).steps.back().recipe;
     const Stopwatch stopwatch;
     const Origin found = engine->resolver().resolve(recipe).origin;

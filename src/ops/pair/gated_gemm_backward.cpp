@@ -75,7 +75,7 @@ class GatedGemmBackward final : public OpDefinition {
   Cost cost(const Params& params) const override {
     Cost cost = gated_cost(params);
     const auto wants = [&](const char* name) { return flag_of(params, fmt::format("wants_{}", name)) ? 1.0 : 0.0; };
-    const double value_input = wants(flag_of(params, "two_inputs") ? "x2" : "x");
+    const double value_input = wants(flag_of(params, "has_x2") ? "x2" : "x");
     cost.flops *= 1 + (wants("x") + value_input + wants("w1") + wants("w2")) / 2;
     for (const TensorSpec& tensor : tensors(params)) {
       if (tensor.role != Role::out || !tensor.present(params)) continue;
@@ -112,7 +112,7 @@ class GatedGemmBackward final : public OpDefinition {
                                {"mask_terms", "mask_terms"}});
     const Operand gate_grads{"grads", "2 * N"};  // With a width of 2 N, the value's too.
     const Operand value_grads{"grads + N * sizeof(dtype)", "2 * N"};
-    const bool two_inputs = flag_of(statics, "two_inputs");
+    const bool two_inputs = flag_of(statics, "has_x2");
 
     const auto input_gradient = [&](const std::string& name, const Operand& grads, const Strings& weights) {
       if (wanted(builder, name) == kNull) return;

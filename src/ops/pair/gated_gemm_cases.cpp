@@ -23,7 +23,7 @@ constexpr std::array<Shape, 11> kShapes{{{1, 8, 8},
                                          {129, 200, 40},
                                          {36880, 136, 264},
                                          {2049, 768, 768}}};
-constexpr std::array kFlags{"two_inputs", "masked", "bias1", "bias2", "transpose_output"};
+constexpr std::array kFlags{"has_x2", "has_mask", "has_b1", "has_b2", "transpose_output"};
 constexpr OpCase::Layout kPadded{.offset = 16, .padding = 136};
 constexpr OpCase::Layout kOdd{.offset = 1, .padding = 3};
 constexpr OpCase::Layout kReversed{.reversed = true};
@@ -61,15 +61,15 @@ void add_edge_cases(std::vector<OpCase>& cases, const Params& mode) {
   cases.push_back({all, {{"x2", kReversed}, {"w1", kReversed}, {"w2", kReversed}}});
   cases.push_back({merged(all, {{"weight_dtype", f32}, {"mask_dtype", boolean}})});
   cases.push_back(
-      {merged(sized(mode, {3000, 1024, 1024}), {{"weight_dtype", f32}, {"masked", true}, {"mask_dtype", i64}})});
-  cases.push_back({merged(sized(mode, {385 * 385, 128, 256}), {{"masked", true}, {"transpose_output", true}})});
+      {merged(sized(mode, {3000, 1024, 1024}), {{"weight_dtype", f32}, {"has_mask", true}, {"mask_dtype", i64}})});
+  cases.push_back({merged(sized(mode, {385 * 385, 128, 256}), {{"has_mask", true}, {"transpose_output", true}})});
 }
 
 void add_backward_cases(std::vector<OpCase>& cases, const Params& mode) {
   // Any two flags take all four pairs of values among these.
   for (const unsigned bits : {0b00000U, 0b11111U, 0b00111U, 0b11001U, 0b01010U, 0b10100U, 0b10010U, 0b01101U}) {
     Params params = with_flags(sized(mode, kShapes[cases.size() % kShapes.size()]), bits);
-    params["wants_mask"] = params.at("masked");
+    params["wants_mask"] = params.at("has_mask");
     cases.push_back({params});
   }
   const Params all = with_flags(sized(mode, {777, 128, 256}), 0b01111U);
@@ -79,8 +79,8 @@ void add_backward_cases(std::vector<OpCase>& cases, const Params& mode) {
   cases.push_back({merged(all, {{"M", 0}, {"wants_mask", true}})});
   cases.push_back(
       {merged(all, {{"weight_dtype", f32}, {"mask_dtype", boolean}, {"wants_x", false}, {"wants_b1", false}})});
-  cases.push_back({merged(all, {{"two_inputs", false}, {"wants_w1", false}})});
-  cases.push_back({merged(all, {{"two_inputs", false}, {"wants_w1", false}, {"wants_w2", false}, {"bias1", false}})});
+  cases.push_back({merged(all, {{"has_x2", false}, {"wants_w1", false}})});
+  cases.push_back({merged(all, {{"has_x2", false}, {"wants_w1", false}, {"wants_w2", false}, {"has_b1", false}})});
 }
 
 /// Calls `add` for each precision on each back end, then adds cases whose input and output are past 2^31 elements.
@@ -96,7 +96,7 @@ std::vector<OpCase> for_each_mode(void (*add)(std::vector<OpCase>&, const Params
       if (&precision == &precisions.back() && std::string_view(backend) == "hopper") continue;
       add(cases, merged(precision, {{"backend", backend}}));
     }
-    const Params huge{{"backend", backend}, {"M", 4100 * 4100}, {"K", 128}, {"N", 128}, {"masked", true}};
+    const Params huge{{"backend", backend}, {"M", 4100 * 4100}, {"K", 128}, {"N", 128}, {"has_mask", true}};
     cases.push_back({huge});
     cases.push_back({merged(huge, {{"M", 4099 * 4099}, {"transpose_output", true}})});
   }

@@ -12,9 +12,9 @@ Schema gated_schema() {
   schema.statics = matrix_params();
   schema.statics.insert(schema.statics.begin(),
                         {channel_count("K", "Input channels", 128), channel_count("N", "Output channels", 256),
-                         flag("two_inputs", "The value has its own input, x2"),
-                         flag("masked", "Rows are multiplied by mask"), flag("bias1", "The gate has a bias, b1"),
-                         flag("bias2", "The value has a bias, b2"), flag("transpose_output", "y is [N, M]")});
+                         flag("has_x2", "The value has its own input, x2"),
+                         flag("has_mask", "Rows are multiplied by mask"), flag("has_b1", "The gate has a bias, b1"),
+                         flag("has_b2", "The value has a bias, b2"), flag("transpose_output", "y is [N, M]")});
   schema.statics.push_back(mask_dtype_param());
   // Buckets are finer where the tiles are few enough for a last, part-filled wave to decide the best config. The limit
   // is there because TMA coordinates are 32-bit, and the last tile reaches past M.
@@ -26,7 +26,7 @@ Schema gated_schema() {
                    .max = (std::int64_t{1} << 31) - (1 << 20)}};
   schema.variants = {
       {"inputs_aligned",
-       rows_are_aligned("x", "K", "dtype") + " && (!two_inputs || " + rows_are_aligned("x2", "K", "dtype") + ")", true},
+       rows_are_aligned("x", "K", "dtype") + " && (!has_x2 || " + rows_are_aligned("x2", "K", "dtype") + ")", true},
       {"weights_aligned",
        rows_are_aligned("w1", "K", "weight_dtype") + " && " + rows_are_aligned("w2", "K", "weight_dtype")}};
   return schema;
@@ -34,12 +34,12 @@ Schema gated_schema() {
 
 std::vector<TensorSpec> gated_inputs() {
   return {{"x", "The input", Role::in, {"M", "K"}, "dtype", "", Fill::normal, 0},
-          {"x2", "The value's own input", Role::in, {"M", "K"}, "dtype", "two_inputs", Fill::normal, 0},
+          {"x2", "The value's own input", Role::in, {"M", "K"}, "dtype", "has_x2", Fill::normal, 0},
           {"w1", "The gate's weights", Role::in, {"N", "K"}, "weight_dtype", "", Fill::weight},
           {"w2", "The value's weights", Role::in, {"N", "K"}, "weight_dtype", "", Fill::weight},
-          {"b1", "The gate's bias", Role::in, {"N"}, "weight_dtype", "bias1"},
-          {"b2", "The value's bias", Role::in, {"N"}, "weight_dtype", "bias2"},
-          {"mask", "True or 1 keeps a row", Role::in, {"M"}, "mask_dtype", "masked", Fill::mask, 0}};
+          {"b1", "The gate's bias", Role::in, {"N"}, "weight_dtype", "has_b1"},
+          {"b2", "The value's bias", Role::in, {"N"}, "weight_dtype", "has_b2"},
+          {"mask", "True or 1 keeps a row", Role::in, {"M"}, "mask_dtype", "has_mask", Fill::mask, 0}};
 }
 
 TensorSpec gated_result(std::string name, std::string doc, Role role, const Params& statics) {
@@ -49,23 +49,23 @@ TensorSpec gated_result(std::string name, std::string doc, Role role, const Para
 }
 
 Requirement contiguous_biases() {
-  return {"(!bias1 || b1.stride0 == 1) && (!bias2 || b2.stride0 == 1)", "b1 and b2 must be contiguous"};
+  return {"(!has_b1 || b1.stride0 == 1) && (!has_b2 || b2.stride0 == 1)", "b1 and b2 must be contiguous"};
 }
 
 Cost gated_cost(const Params& params) {
   const auto size = [&](const char* name) { return static_cast<double>(integer_of(params, name)); };
   const auto bytes = [&](const char* name) { return static_cast<double>(size_of(dtype_of(params, name))); };
-  const double inputs = flag_of(params, "two_inputs") ? 2 : 1;
+  const double inputs = flag_of(params, "has_x2") ? 2 : 1;
   const double row_bytes =
-      (inputs * size("K") + size("N")) * bytes("dtype") + (flag_of(params, "masked") ? bytes("mask_dtype") : 0);
+      (inputs * size("K") + size("N")) * bytes("dtype") + (flag_of(params, "has_mask") ? bytes("mask_dtype") : 0);
   return {4 * size("M") * size("N") * size("K"),
           size("M") * row_bytes + 2 * size("N") * size("K") * bytes("weight_dtype")};
 }
 
 GatedInputs launch_gated_products(PlanBuilder& builder, Params statics, PlanBuilder::Bindings bindings) {
   const Params& op = builder.statics();
-  const bool two_inputs = flag_of(op, "two_inputs");
-  const bool biased = flag_of(op, "bias1") || flag_of(op, "bias2");
+  const bool two_inputs = flag_of(op, "has_x2");
+  const bool biased = flag_of(op, "has_b1") || flag_of(op, "has_b2");
   const Operand w1 = weight_operand(builder, "w1", "N", "K", builder.variant("weights_aligned"));
   const Operand w2 = weight_operand(builder, "w2", "N", "K", builder.variant("weights_aligned"));
   const Operand x1 = activation_operand(builder, "x", "M", "K", builder.variant("inputs_aligned"));
@@ -74,11 +74,11 @@ GatedInputs launch_gated_products(PlanBuilder& builder, Params statics, PlanBuil
   statics.insert({{"K", op.at("K")},
                   {"N", op.at("N")},
                   {"BIAS_T", op.at(biased ? "weight_dtype" : "dtype")},
-                  {"MASK_T", op.at(flag_of(op, "masked") ? "mask_dtype" : "dtype")},
+                  {"MASK_T", op.at(flag_of(op, "has_mask") ? "mask_dtype" : "dtype")},
                   {"TWO_INPUTS", two_inputs},
-                  {"MASKED", op.at("masked")},
-                  {"BIAS1", op.at("bias1")},
-                  {"BIAS2", op.at("bias2")}});
+                  {"MASKED", op.at("has_mask")},
+                  {"BIAS1", op.at("has_b1")},
+                  {"BIAS2", op.at("has_b2")}});
   bindings.insert({{"M", "M"},
                    {"x1", x1.address},
                    {"x1_stride", x1.row_stride},

@@ -84,7 +84,7 @@ Command bench_command() {
   return {"bench",
           "Check and time problems on the GPU, beside the floor that memory bandwidth sets",
           options,
-          {"bench gated_gemm masked=true", "bench gated_gemm M=4096,65536,589824 dtype=bf16,f32 --html report.html",
+          {"bench gated_gemm has_mask=true", "bench gated_gemm M=4096,65536,589824 dtype=bf16,f32 --html report.html",
            "bench runtime"},
           bench};
 }

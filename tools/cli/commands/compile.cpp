@@ -74,7 +74,7 @@ Command compile_command() {
       "compile",
       "Compile an op, a template or a .cu file into the cache; needs no GPU",
       options,
-      {"compile gated_gemm K=128 N=256 dtype=bf16 masked=true --arch sm_90", "compile examples/scale T=f16 WIDTH=128",
+      {"compile gated_gemm K=128 N=256 dtype=bf16 has_mask=true --arch sm_90", "compile examples/scale T=f16 WIDTH=128",
        "compile reduce.cu --entry 'reduce<float, 4>' -DUNROLL=2 -I include -o reduce.cubin"},
       compile};
 }

@@ -43,7 +43,7 @@ Command run_command() {
   return {"run",
           "Run one problem on the GPU with random inputs, and check the result",
           problem_options(),
-          {"run gated_gemm M=1000 K=64 N=72 dtype=f16 masked=true", "run examples/scale T=f32 WIDTH=128 rows=100"},
+          {"run gated_gemm M=1000 K=64 N=72 dtype=f16 has_mask=true", "run examples/scale T=f32 WIDTH=128 rows=100"},
           run};
 }
 

@@ -185,7 +185,7 @@ Command tune_command() {
   return {"tune",
           "Search on the GPU for the fastest right config, and save it among your tuning records",
           options,
-          {"tune gated_gemm K=256 N=512 masked=true", "tune gated_gemm M=4096,65536,589824 --html tuning.html",
+          {"tune gated_gemm K=256 N=512 has_mask=true", "tune gated_gemm M=4096,65536,589824 --html tuning.html",
            "tune model.jsonl", "tune examples/scale T=f16 WIDTH=128 rows=100000"},
           [](Invocation& invocation) { return Supervisor(invocation).run(); }};
 }

@@ -59,7 +59,7 @@ Overheads measure_cold_compile(const fs::path& scratch) {
   };
   const auto gated_gemm = [&](int salt) {
     SizeValues sizes;
-    const Problem problem = Problem::make(engine->registry().op("gated_gemm"), {{"masked", true}}, &sizes);
+    const Problem problem = Problem::make(engine->registry().op("gated_gemm"), {{"has_mask", true}}, &sizes);
     const Recipe recipe = typical_plan(problem, sizes, {target, engine->book()}).steps.back().recipe;
     Program salted = recipe.program;
     salted.defines["SALT"] = std::to_string(salt);
