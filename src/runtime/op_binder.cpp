@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "runtime/overlap.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -239,6 +240,8 @@ const OpBinder::Specialised& OpBinder::read_call(List<NamedTensor> tensors, Call
         reject("{} is given twice; keep one", tensor.name);
       }
     }
+    std::array<Footprint, kMostPorts> footprints;
+    std::size_t footprint_count = 0;
     for (std::size_t position = 0; position < ports_.size(); ++position) {
       const Port& port = ports_[position];
       const NamedTensor* given = by_port[position];
@@ -248,7 +251,9 @@ const OpBinder::Specialised& OpBinder::read_call(List<NamedTensor> tensors, Call
       } else if (given == nullptr) {
         reject("the tensor {} [{}] is missing", port.spec.name, join(port.spec.shape, ", "));
       }
-      if (given != nullptr) read_tensor(port, given->tensor, readings, slots);
+      if (given == nullptr) continue;
+      read_tensor(port, given->tensor, readings, slots);
+      footprints[footprint_count++] = Footprint::of(*given, port.spec.role != Role::in);
     }
     const ProductReading* unsolved = solve_products(readings);
     read_sizes(readings, slots);
@@ -260,6 +265,7 @@ const OpBinder::Specialised& OpBinder::read_call(List<NamedTensor> tensors, Call
     for (const auto& [test, complaint] : found.requirements) {
       if (test.evaluate(slots.data()) == 0) reject("{}", complaint);
     }
+    reject_overlaps({footprints.data(), footprint_count});
     return found;
   });
 }

@@ -7,8 +7,6 @@ namespace {
 using Tensors = std::vector<NamedTensor>;
 using Shape = List<std::int64_t>;
 
-NamedTensor tensor(std::string_view name, Shape shape) { return {name, {device_pointer(0), bf16, shape}}; }
-
 struct DiffusionBinding : FakeGpu {
   std::size_t workspace(const std::string& op, const Tensors& tensors) const {
     return runtime.op(op).bind(nullptr, tensors).workspace_bytes();

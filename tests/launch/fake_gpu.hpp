@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <map>
 
 #include "fake_driver/fake_driver.hpp"
 #include "support/catch.hpp"
@@ -14,6 +15,12 @@ namespace warpkiln::test {
 template <class T = void>
 T* device_pointer(std::uintptr_t index, std::uintptr_t byte_offset = 0) {
   return std::bit_cast<T*>(((index + 1) << 40) + byte_offset);
+}
+
+/// A contiguous tensor that shares no memory with one of another name.
+inline NamedTensor tensor(std::string_view name, List<std::int64_t> shape, DType dtype = bf16) {
+  static std::map<std::string, std::uintptr_t> indices;
+  return {name, {device_pointer(indices.emplace(name, indices.size()).first->second), dtype, shape}};
 }
 
 /// How often `body` calls `operator new` on this thread. Its launches are not recorded.

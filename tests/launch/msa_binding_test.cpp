@@ -6,8 +6,6 @@ namespace {
 
 using Tensors = std::vector<NamedTensor>;
 
-NamedTensor tensor(std::string_view name, List<std::int64_t> shape) { return {name, {device_pointer(0), bf16, shape}}; }
-
 Tensors outer_tensors(std::int64_t batch, std::int64_t sequences, std::int64_t tokens, std::int64_t outer = 1024) {
   return {tensor("m", {batch, sequences, tokens, 64}), tensor("w_a", {32, 64}), tensor("w_b", {32, 64}),
           tensor("w_o", {128, outer}), tensor("y", {batch, tokens, tokens, 128})};

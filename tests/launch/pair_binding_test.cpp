@@ -12,10 +12,6 @@ namespace {
 
 using Tensors = std::vector<NamedTensor>;
 
-NamedTensor tensor(std::string_view name, List<std::int64_t> shape, DType dtype = bf16) {
-  return {name, {device_pointer(0), dtype, shape}};
-}
-
 /// `base`, with `changes` in place of those of their names.
 Tensors with(const Tensors& base, Tensors changes) {
   for (const NamedTensor& each : base) {
