@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._functorch import eager_transforms
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from warpkiln import _native
@@ -64,6 +66,13 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
 
 
+def _refuse_tangents(name: str, arguments: Sequence[Any]) -> None:
+    """PyTorch would drop them without a word. Those of torch.func.jvp are out of sight below the dispatcher."""
+    tensors = (each for each in arguments if isinstance(each, torch.Tensor))
+    if eager_transforms.JVP_NESTING > 0 or any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise NotImplementedError(f"{name} has no derivative in forward mode; use reverse mode, or call it beforehand")
+
+
 def _register_autocast(signature: Signature) -> None:
     op = _overload(signature.name)
 
@@ -121,6 +130,8 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
+            if forward_ad._current_level >= 0:
+                _refuse_tangents(name, (*args, *kwargs.values()))
             result = _launchers[name].run_directly(args, kwargs)
             if result is NotImplemented:
                 return run_recorded(args, kwargs)
@@ -137,9 +148,15 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
 
 def _register(signature: Signature, is_backward: bool) -> None:
     name = signature.name
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(name, args)
+        return _launchers[name].run(args, kwargs)
+
     library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
     # For every device, so that a tensor on the wrong one is refused by name.
-    library.impl(name, lambda *args, **kwargs: _launchers[name].run(args, kwargs), "CompositeExplicitAutograd")
+    library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(_overload(name), signature.fake_outputs, lib=library)
     derivative = Derivative(signature, functions)
     torch.library.register_autograd(_overload(name), derivative.backward, setup_context=derivative.save, lib=library)

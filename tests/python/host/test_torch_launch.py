@@ -163,6 +163,29 @@ def test_out_is_written_in_place(driver):
     assert out.data_ptr() in driver.launches()[0].integers and out._version == 1
 
 
+def test_out_may_not_be_an_input(driver):
+    x = half(2, 3, 16)
+    with pytest.raises(warpkiln.ArgumentError, match="y overlaps x"):
+        ops.gated_gemm(x, half(16, 16), half(16, 16), out=x)
+    assert driver.launches() == []
+
+
+@pytest.mark.parametrize("op", [ops.gated_gemm, torch.ops.warpkiln.gated_gemm])
+def test_a_tangent_is_refused_rather_than_dropped(driver, op):
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        with pytest.raises(NotImplementedError, match="forward mode"):
+            op(**layer(w2=forward_ad.make_dual(half(8, 16), half(8, 16))))
+        assert driver.launches() == []
+        assert op(**layer()).shape == (2, 3, 8)
+
+
+@pytest.mark.parametrize("op", [ops.gated_gemm, torch.ops.warpkiln.gated_gemm])
+def test_jvp_is_refused(op):
+    with pytest.raises(NotImplementedError, match="forward mode"):
+        torch.func.jvp(lambda x: op(**layer(x=x)), (half(2, 3, 16),), (half(2, 3, 16),))
+
+
 def test_rows_with_uneven_strides_are_copied_first(driver):
     x = half(3, 2, 16).transpose(0, 1)
     assert ops.gated_gemm(**layer(x=x)).shape == (2, 3, 8)
