@@ -13,8 +13,8 @@ template <class G>
 struct HopperOperands {
   const TensorMap* a[G::kInputs];
   const TensorMap* b[G::kProducts];
-  const TensorMap* out_map;
-  Matrices<typename G::Output> out;
+  const TensorMap* out_maps[kOutputTensors<G>];
+  Matrices<typename G::Output> out[kOutputTensors<G>];
 };
 
 /// Brings one box into L2.
@@ -78,7 +78,8 @@ class Warpgroup {
     } else if (leads()) {
 #pragma unroll
       for (int block = 0; block < G::kOutputs * Out::kBlocks; ++block) {
-        tma_store(*operands.out_map, batch * G::kOutputs + block / Out::kBlocks, G::kTransposedOutput ? column : row,
+        const OutputPlace<G> place(batch, block / Out::kBlocks);
+        tma_store(*operands.out_maps[place.tensor], place.matrix, G::kTransposedOutput ? column : row,
                   (G::kTransposedOutput ? row : column) + block % Out::kBlocks * Out::kBlockColumns,
                   staging.address + block * Out::kBlockBytes);
       }

@@ -27,12 +27,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const u32 shared_row = place / samples;
   const u32 row = Samples{samples, length}.row_of(shared_row, place % samples);
   // The scale and the shift are still being made, by launches that leave the memory idle.
-  Rows::prefetch(x, row, exists);
+  Rows::Share values;
+  if (AHEAD == 0 || (AHEAD > 3 && (gridDim.x < AHEAD || u64{rows} * C * sizeof(T) > 16 << 20))) {
+    Rows::prefetch(x, row, exists);
+  } else if (AHEAD == 1) {
+    Rows::read(values, x, row, exists);
+  } else if (AHEAD > 3 && blockIdx.x < AHEAD) {
+    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * (128 / sizeof(T)); at < rows * C; at += AHEAD * THREADS * (128 / sizeof(T))) prefetch_to_l2(x + at);
+  } else if (AHEAD == 3 && blockIdx.x < 128) {
+    constexpr u32 kRun = 2048 / sizeof(T);
+    for (u32 at = (threadIdx.x * 128 + blockIdx.x) * kRun; at + kRun <= rows * C; at += 128 * THREADS * kRun) asm volatile("cp.async.bulk.prefetch.L2.global [%0], 2048;" :: "l"(x + at));
+  }
   follow_earlier_kernels();
   scale += shared_row * stride;
   shift += shared_row * stride;
-  Rows::Share values;
-  Rows::read(values, x, row, exists);
+  if (AHEAD != 1) Rows::read(values, x, row, exists);
   Modulators next(scale, shift, 0);
   if constexpr (NORM != NORM_none) Rows::normalise<NORM == NORM_layer>(values, eps);
 #pragma unroll

@@ -48,11 +48,10 @@ static_assert(Loop::kThreads == THREADS && Loop::kSharedBytes == SHARED_BYTES, "
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     scatter_matmul_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-                          WARPKILN_SCATTER_PARAMETERS) {
-  follow_earlier_kernels();
+                          WARPKILN_SCATTER_PARAMETERS, u32 independent) {
   const TileOrder order{rows, columns, slices, slice};
   const OrderedMap<true> left{a, order, operand_heads};
   const OrderedMap<false> right{b, order, operand_heads};
   Loop::run({BLOCK_M, BLOCK_N, SPLIT_DEPTH ? slice : depth, tiles},
-            {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order));
+            {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order), independent);
 }
