@@ -47,7 +47,8 @@ class HeadGradients {
 #pragma unroll
     for (int index = 0; index < kPitch / 2; index += 2) {
       const int k = index / 4 * 8 + 2 * (lane_id() % 4);
-      float* pair = &of_warps[threadIdx.x / 32][lane_id() / 4 + 4 * (index % 4)][k < PADDED ? column_at_depth<T>(k) : k];
+      float* pair =
+          &of_warps[threadIdx.x / 32][lane_id() / 4 + 4 * (index % 4)][k < PADDED ? column_at_depth<T>(k) : k];
       *reinterpret_cast<float2*>(pair) = {sums_[index], sums_[index + 1]};
     }
     __syncthreads();

@@ -23,7 +23,8 @@ WARPKILN_INLINE void activate(Hidden& fragments, const Sums<2 * CHUNK>& sums, in
 /// results += (silu(band a^T) * (band b^T)) s^T, over the next `CHUNKS` chunks of the stream. `reuse_band` is called
 /// once the band has been read for the last time, and `keep(chunk, factors, hidden)` with each chunk's channels.
 template <int CHUNKS, class ReuseBand, class Keep>
-WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights, ReuseBand reuse_band, Keep keep) {
+WARPKILN_INLINE void add_transition(Sums<PADDED_C>& results, const Rows& band, Weights& weights, ReuseBand reuse_band,
+                                    Keep keep) {
   Sums<2 * CHUNK> sums;
   Hidden hidden;
   Chunk tiles = weights.acquire();

@@ -2,8 +2,8 @@
 //
 // To replace by, it is a bit or a term for each key. To add, it is log2(e) inf (mask - 1) less the row's largest, which
 // changes no softmax and keeps a wholly masked row from losing its logits to rounding.
-#include "device/launch_order.cuh"
 #include "device/attention/problem.cuh"
+#include "device/launch_order.cuh"
 
 using namespace warpkiln;
 

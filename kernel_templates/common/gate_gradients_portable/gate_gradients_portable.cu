@@ -11,8 +11,8 @@ static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(K) == SHARED_BYTES
               "the manifest disagrees with the core");
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    gate_gradients_portable(T* grad_a, T* grad_b, T* grad_c, T* h, const T* grad_y, const T* weights, const T* a, const T* b,
-                            const T* c, i64 grad_stride, i64 stride, int rows) {
+    gate_gradients_portable(T* grad_a, T* grad_b, T* grad_c, T* h, const T* grad_y, const T* weights, const T* a,
+                            const T* b, const T* c, i64 grad_stride, i64 stride, int rows) {
   follow_earlier_kernels();
   PortableOperands<Problem> operands{
       {{grad_y, K}}, {{weights, TRANSPOSED ? N : K, N * K}}, {{grad_a, grad_stride}, {grad_b, grad_stride}}};

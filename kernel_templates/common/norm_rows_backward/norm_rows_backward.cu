@@ -55,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                        i64 grad_x_channel_stride, T* x, i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride,
                        i64 x_channel_stride, T* grad_y, i64 grad_y_batch_stride, i64 grad_y_outer_stride,
                        i64 grad_y_inner_stride, i64 grad_y_channel_stride, T* residual, const PARAM_T* weight,
-                       float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner, u32 independent) {
+                       float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner,
+                       u32 independent) {
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const GridStrides x_strides{x_batch_stride, x_outer_stride, x_inner_stride};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};

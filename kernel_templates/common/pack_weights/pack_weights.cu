@@ -54,7 +54,8 @@ struct Job {
     constexpr int kLine = 128 / sizeof(SOURCE);
     if (!(column_stride == 1 && row_stride == size.columns) && !(row_stride == 1 && column_stride == size.rows)) return;
 #pragma unroll 1
-    for (int at = (blockIdx.x * 32 * WARPS + threadIdx.x) * kLine; at < size.rows * size.columns; at += gridDim.x * 32 * WARPS * kLine) {
+    for (int at = (blockIdx.x * 32 * WARPS + threadIdx.x) * kLine; at < size.rows * size.columns;
+         at += gridDim.x * 32 * WARPS * kLine) {
       prefetch_to_l2(source + at);
     }
   }

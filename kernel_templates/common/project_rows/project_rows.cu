@@ -1,6 +1,6 @@
 // y = norm(x) w^T + bias + residual, in one pass over x. The weights are packed in lane order.
-#include "device/launch_order.cuh"
 #include "device/band/panel.cuh"
+#include "device/launch_order.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;

@@ -88,8 +88,8 @@ WARPKILN_INLINE void stage_results(OutputTile tiles, const float (&sums)[kEpilog
 
 /// Copies the staged tiles to (`row`, `column`) of the outputs.
 template <class G, int THREADS, class OutputTile>
-WARPKILN_INLINE void store_results(const Matrices<typename G::Output> (&out)[kOutputTensors<G>], OutputTile tiles, GemmSize size, int batch,
-                                   int row, int column, int thread) {
+WARPKILN_INLINE void store_results(const Matrices<typename G::Output> (&out)[kOutputTensors<G>], OutputTile tiles,
+                                   GemmSize size, int batch, int row, int column, int thread) {
 #pragma unroll
   for (int output = 0; output < G::kOutputs; ++output) {
     const OutputPlace<G> place(batch, output);

@@ -223,7 +223,8 @@ class StreamedGemm {
   template <class Epilogue>
   static WARPKILN_INLINE void finish_in_slabs(const Group& group, const Products& sums, Operands& fetched,
                                               const Epilogue& epilogue, const LaneRows<Epilogue>& lane, Place place,
-                                              GemmSize size, const HopperOperands<G>& operands, Slab staging, int& buffer) {
+                                              GemmSize size, const HopperOperands<G>& operands, Slab staging,
+                                              int& buffer) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       const auto fetch = [&](int which) {

@@ -27,9 +27,9 @@ WARPKILN_INLINE void keep_factors(T* factors, LaneRowNumbers rows, int chunk, co
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    conditioned_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y, T* factors, T* update,
-                     const T* x, const T* cond, const T* up, const T* down, const float* gate_biases, const T* residual,
-                     u32 rows, u32 samples, u32 length) {
+    conditioned_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y,
+                     T* factors, T* update, const T* x, const T* cond, const T* up, const T* down,
+                     const float* gate_biases, const T* residual, u32 rows, u32 samples, u32 length) {
   const Samples sharing{samples, length};
   const u32 warp_row = 16 * warp_id();
   prefetch_rows<C>(x, LaneRowNumbers::from(blockIdx.x * kBlockRows + warp_row, rows));
@@ -49,9 +49,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.ready_for<Product>();
     Band<T, K, PADDED_C> conditions;
     Sums<PADDED_C> results = {};
-    add_transition<kChunks - kGateChunks>(results, band, weights,
-                                          [&] { conditions.load(cond, sharing.shared_rows(own)); },
-        [&](int chunk, const Sums<2 * CHUNK>& pairs, const Sums<CHUNK>& hidden) { keep_factors(factors, own, chunk, pairs, hidden); });
+    add_transition<kChunks - kGateChunks>(
+        results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); },
+        [&](int chunk, const Sums<2 * CHUNK>& pairs, const Sums<CHUNK>& hidden) {
+          keep_factors(factors, own, chunk, pairs, hidden);
+        });
     if constexpr (KEEPS_UPDATE) OutputPieces<T, C, PADDED_C>{own, 0}.store<false>(update, C, results);
 
     conditions.ready_for<Product>();

@@ -33,10 +33,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   } else if (AHEAD == 1) {
     Rows::read(values, x, row, exists);
   } else if (AHEAD > 3 && blockIdx.x < AHEAD) {
-    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * (128 / sizeof(T)); at < rows * C; at += AHEAD * THREADS * (128 / sizeof(T))) prefetch_to_l2(x + at);
+    for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * (128 / sizeof(T)); at < rows * C;
+         at += AHEAD * THREADS * (128 / sizeof(T)))
+      prefetch_to_l2(x + at);
   } else if (AHEAD == 3 && blockIdx.x < 128) {
     constexpr u32 kRun = 2048 / sizeof(T);
-    for (u32 at = (threadIdx.x * 128 + blockIdx.x) * kRun; at + kRun <= rows * C; at += 128 * THREADS * kRun) asm volatile("cp.async.bulk.prefetch.L2.global [%0], 2048;" :: "l"(x + at));
+    for (u32 at = (threadIdx.x * 128 + blockIdx.x) * kRun; at + kRun <= rows * C; at += 128 * THREADS * kRun)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], 2048;" ::"l"(x + at));
   }
   follow_earlier_kernels();
   scale += shared_row * stride;

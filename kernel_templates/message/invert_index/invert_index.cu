@@ -106,7 +106,8 @@ WARPKILN_INLINE void place(const EdgeIndex<INDEX_T>& index, u32* order, u32* tab
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    invert_index(uint2* runs, u32* order, u32* table, u32* cursors, WARPKILN_INDEX_PARAMETERS, u32 graphs, u32 slices, u32 independent) {
+    invert_index(uint2* runs, u32* order, u32* table, u32* cursors, WARPKILN_INDEX_PARAMETERS, u32 graphs, u32 slices,
+                 u32 independent) {
   const InTurn in_turn(independent);
   if constexpr (STAGE == STAGE_count) count(WARPKILN_INDEX, table, cursors, slices);
   if constexpr (STAGE == STAGE_scan) scan(runs, table, cursors, slices, graphs * length, length);

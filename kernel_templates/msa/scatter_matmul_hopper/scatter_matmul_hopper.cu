@@ -53,5 +53,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const OrderedMap<true> left{a, order, operand_heads};
   const OrderedMap<false> right{b, order, operand_heads};
   Loop::run({BLOCK_M, BLOCK_N, SPLIT_DEPTH ? slice : depth, tiles},
-            {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order), independent);
+            {{&left}, {&right}, WARPKILN_SCATTERED_OUTPUT(order)}, NoPrologue(), WARPKILN_SCATTER_EPILOGUE(order),
+            independent);
 }

@@ -1,7 +1,7 @@
 // y[head, u, v] = norm(z[u, v]) w^T + b - inf (1 - mask[v]) in one pass over z. The norm's own weights are folded into
 // w and b. A warpgroup turns each tile through shared memory, in two buffers by turns.
-#include "device/launch_order.cuh"
 #include "device/band/panel.cuh"
+#include "device/launch_order.cuh"
 #include "pair/logits.cuh"
 
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;

@@ -2,8 +2,8 @@
 // r its scale, grad_z = r (g - mean(g) - n mean(g n)). With SUMS it leaves each block's part of the gradients of
 // w and the bias; otherwise it can write n, for a product to make them from. grad_z may be
 // null. For 16-bit types, whose tiles can be read transposed.
-#include "device/launch_order.cuh"
 #include "device/band/panel.cuh"
+#include "device/launch_order.cuh"
 #include "pair/head_gradients.cuh"
 
 using namespace warpkiln;
@@ -34,8 +34,9 @@ WARPKILN_INLINE void through_norm(Sums<PADDED_K>& sums, const Rows& normed, floa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    pair_logits_backward(T* grad_z, T* normed, float* parts, const T* z, i64 z_batch_stride, i64 z_outer_stride, i64 z_inner_stride,
-                         const T* grads, const T* weights, float eps, u32 rows, u32 outer, u32 inner, u32 independent) {
+    pair_logits_backward(T* grad_z, T* normed, float* parts, const T* z, i64 z_batch_stride, i64 z_outer_stride,
+                         i64 z_inner_stride, const T* grads, const T* weights, float eps, u32 rows, u32 outer,
+                         u32 inner, u32 independent) {
   const PanelWalk<PADDED_N, PADDED_N, PADDED_N, WARPGROUPS> walk;
   const RowGrid grid{rows, outer, inner, outer, inner};
   const Weights panel{shared_base()};

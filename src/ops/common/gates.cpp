@@ -57,7 +57,7 @@ void GateGradients::launch(PlanBuilder& builder, const Linear& from_output, cons
                  {{"grad_a", outputs[0]},
                   {"grad_b", outputs[1]},
                   {"grad_c", has_third ? outputs[2] : kNull},
-{"h", keeps_gated ? outputs.back() : kNull},
+                  {"h", keeps_gated ? outputs.back() : kNull},
                   {"grad_y", grad_y},
                   {"weights", from_output.packed().weights},
                   {"a", factors[0]},

@@ -195,7 +195,10 @@ void PairProjectionBackward::launch_fused(PlanBuilder& builder, const RowGrid& g
                                           const Operand& grads, const std::string& normed, const std::string& parts,
                                           const std::string& grad_z) const {
   Params statics = band_statics(builder);
-  statics.insert({{"K", weight_.columns}, {"N", grads.row_stride}, {"CENTRED", weight_.folded.kind == "layer"}, {"SUMS", parts != kNull}});
+  statics.insert({{"K", weight_.columns},
+                  {"N", grads.row_stride},
+                  {"CENTRED", weight_.folded.kind == "layer"},
+                  {"SUMS", parts != kNull}});
   Bindings bindings = pair_bindings(builder, grid, z, packed_);
   bindings.insert({{"grad_z", grad_z}, {"normed", normed}, {"parts", parts}, {"grads", grads.address}});
   builder.launch("pair_logits_backward", statics, bindings);

@@ -17,9 +17,10 @@ TensorSpec input(std::string name, std::string doc, Strings shape, std::string d
 
 }  // namespace
 
-std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own) {
+std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own, const Strings& unused) {
   std::vector<ParamSpec> all = matrix_params();
   all.push_back(mask_dtype_param());
+  std::erase_if(all, [&](const ParamSpec& spec) { return std::ranges::count(unused, spec.name) > 0; });
   std::move(own.begin(), own.end(), std::back_inserter(all));
   return all;
 }

@@ -9,8 +9,8 @@
 /// The parameters, tensors and checks that descriptions are written with.
 namespace warpkiln::detail {
 
-/// `own`, after the dtypes, `precision` and `backend`.
-std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own);
+/// `own`, after the dtypes, `precision` and `backend`, less those of them that are `unused`.
+std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own, const Strings& unused = {});
 ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, std::int64_t most);
 /// The first is the default.
 ParamSpec choice_param(std::string name, std::string doc, const Strings& choices);

@@ -105,7 +105,11 @@ class ConditionedTransition {
   }
 
   GatedLayers up_layers() {
-    return {packer_, weight("w_a"), weight("w_b"), {.silu = true}, has_third() ? std::optional(weight("w_c")) : std::nullopt};
+    return {packer_,
+            weight("w_a"),
+            weight("w_b"),
+            {.silu = true},
+            has_third() ? std::optional(weight("w_c")) : std::nullopt};
   }
 
   static Operand last_third(const std::string& factors) { return {advanced(factors, "2 * hidden"), kFactors}; }
@@ -116,7 +120,8 @@ class ConditionedTransition {
       for (int part = 0; part < count; ++part) all.push_back(advanced(address, std::to_string(part) + " * hidden"));
       return all;
     };
-    return {true, columns(factors, has_third() ? 3 : 2), kFactors, columns(grads.address, has_third() ? 4 : 2), grads.row_stride};
+    return {true, columns(factors, has_third() ? 3 : 2), kFactors, columns(grads.address, has_third() ? 4 : 2),
+            grads.row_stride};
   }
 
   bool makes_whole_gradients() const {
@@ -153,11 +158,18 @@ class ConditionedTransition {
     const std::string down = packer_.stack({weight("w_s")}, width, streamed, Packing::for_bands()).weights;
     packer_.launch();
     Params statics = band_statics(builder_);
-    statics.insert({{"C", width_}, {"K", depth_}, {"HIDDEN", streamed}, {"RESIDUAL", residual != kNull}, {"KEPT", given(builder_, "factors") == kNull ? 0 : hidden_}, {"KEEPS_UPDATE", given(builder_, "update") != kNull}});
+    statics.insert({{"C", width_},
+                    {"K", depth_},
+                    {"HIDDEN", streamed},
+                    {"RESIDUAL", residual != kNull},
+                    {"KEPT", given(builder_, "factors") == kNull ? 0 : hidden_},
+                    {"KEEPS_UPDATE", given(builder_, "update") != kNull}});
     builder_.launch("conditioned_rows", statics,
                     with_samples({{"up_map", up},
                                   {"down_map", down},
-                                  {"y", "y"}, {"factors", given(builder_, "factors")}, {"update", given(builder_, "update")},
+                                  {"y", "y"},
+                                  {"factors", given(builder_, "factors")},
+                                  {"update", given(builder_, "update")},
                                   {"x", x_},
                                   {"cond", cond_},
                                   {"up", up},
@@ -187,7 +199,9 @@ Strings backward_variant_tests(const Params& statics, const Planner::Tensors& te
 }  // namespace
 
 Planner conditioned_transition_planner() {
-  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable", "hidden_factors_hopper", "hidden_factors_portable"}, false),
+  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable", "hidden_factors_hopper",
+                                "hidden_factors_portable"},
+                               false),
           {"aligned", "plain_weights", "per_sample"},
           conditioned_variant_tests,
           sample_requirements,
@@ -195,13 +209,13 @@ Planner conditioned_transition_planner() {
 }
 
 Planner conditioned_transition_backward_planner() {
-  return {
-      with_layer_templates(
-          {"modulate_rows_backward", "hidden_factors_hopper", "hidden_factors_portable", "gate_gradients_hopper", "gate_gradients_portable"}, true),
-      {"aligned", "plain_weights", "per_sample"},
-      backward_variant_tests,
-      sample_requirements,
-      [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
+  return {with_layer_templates({"modulate_rows_backward", "hidden_factors_hopper", "hidden_factors_portable",
+                                "gate_gradients_hopper", "gate_gradients_portable"},
+                               true),
+          {"aligned", "plain_weights", "per_sample"},
+          backward_variant_tests,
+          sample_requirements,
+          [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail

@@ -46,8 +46,10 @@ class GatedProjection {
     }
     Strings outputs{gradient_or_scratch("gate"), gradient_or_scratch("x")};
     if (wanted(builder_, "weight") != kNull) outputs.push_back(scratch(builder_, "gated", "S * U * C"));
-    GateGradients{false, {gate_.gate.address, gate_.value.address}, "C", outputs, "C"}.launch(builder_, to_input, grads, kSampleRows);
-    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {"gated", "C"}, kSampleRows, weight_.columns);
+    GateGradients{false, {gate_.gate.address, gate_.value.address}, "C", outputs, "C"}.launch(builder_, to_input, grads,
+                                                                                              kSampleRows);
+    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {"gated", "C"}, kSampleRows,
+                    weight_.columns);
   }
 
  private:

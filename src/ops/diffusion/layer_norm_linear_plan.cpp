@@ -35,7 +35,8 @@ void backward(PlanBuilder& builder) {
   packer.launch();
 
   if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(scratch(builder, "normed", "M * C")), rows(x));
-  const Totals totals = layer_gradient_parts(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {"normed", "C"}, "M", weight.columns);
+  const Totals totals = layer_gradient_parts(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {"normed", "C"},
+                                             "M", weight.columns);
   if (!to_input) return totals.launch(builder);
   to_input->run(builder, scratch(builder, "grad_normed", "M * C"), grad_y, "M");
   norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows("grad_normed"), kNull, totals);

@@ -15,9 +15,7 @@ TensorSpec shaped(TensorSpec spec, Strings shape) {
 }  // namespace
 
 std::vector<ParamSpec> unmasked_statics(std::vector<ParamSpec> own) {
-  std::vector<ParamSpec> all = matrix_params();
-  std::ranges::move(own, std::back_inserter(all));
-  return all;
+  return with_common_statics(std::move(own), {"mask_dtype"});
 }
 
 std::vector<SizeSpec> sample_sizes() {

@@ -77,12 +77,12 @@ OpDescription::Cases cases() {
 }  // namespace
 
 OpDescription describe_layer_norm() {
-  std::vector<ParamSpec> statics =
+  const std::vector<ParamSpec> statics =
       with_common_statics({channel_count("C", "Channels", 128),
                            choice_param("layout", "The axes of x, then of y: b is B, n is N and d is C",
                                         {"nd_nd", "nd_dn", "bnd_bnd", "bdn_bnd", "bnd_bdn", "dbn_bnd", "bnd_dbn"}),
-                           eps_param(), usually_given("weight"), usually_given("bias")});
-  std::erase_if(statics, [](const ParamSpec& spec) { return spec.name == "precision" || spec.name == "backend"; });
+                           eps_param(), usually_given("weight"), usually_given("bias")},
+                          {"precision", "backend", "mask_dtype"});
   SizeSpec rows = plain_size("N", "Rows of each batch entry", std::int64_t{768} * 768);
   rows.bounds = {4096, 65536};
   return {

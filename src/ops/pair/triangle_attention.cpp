@@ -134,9 +134,10 @@ OpDescription describe_triangle_attention() {
   keys.max = kMostTokens;
   return {.name = "triangle_attention",
           .summary = "o = softmax(scale * q k + bias) v for each row, with one bias for all rows",
-          .statics = with_common_statics({heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(),
-                                          flag("has_lengths", "lengths is given"),
-                                          usually_given("mask", {{"has_lengths", true}})}),
+          .statics = with_common_statics(
+              {heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(),
+               flag("has_lengths", "lengths is given"), usually_given("mask", {{"has_lengths", true}})},
+              {"weight_dtype"}),
           .sizes = {plain_size("B", "Batch"), rows, token_size("Q", "Queries", 768), keys},
           .tensors = tensors,
           .check = check,

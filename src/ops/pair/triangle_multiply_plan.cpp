@@ -81,17 +81,18 @@ class TriangleMultiply {
     const Operand grads = buffer("grads", "4 * hidden + C");
     RowGate{grid_, width_, gate, value, view_of(builder_, "dropout_scale")}.backward(
         builder_, {advanced(grads.address, "4 * hidden"), grads.row_stride}, value.address, grad_y);
-    const Totals of_output = layer_gradient_parts(builder_, {{"p_out_weight", "p_out_bias", width_}}, value, m, rows_, hidden_);
+    const Totals of_output =
+        layer_gradient_parts(builder_, {{"p_out_weight", "p_out_bias", width_}}, value, m, rows_, hidden_);
     from_value.run(builder_, gate.address, value.address, rows_);
     norm_out_.backward(builder_, t, t, RowView::with_padding(grid_, {gate.address, "hidden"}), kNull, of_output);
     buffer("grad_ab", "2 * hidden");
     contract_backward();
     gated.backward(builder_, grads, n.address, "grad_ab", rows_, mask);
     const Totals of_input = layer_gradient_parts(builder_,
-                    {{"g_in_weight", "g_in_bias", 2 * hidden_},
-                     {"p_in_weight", "p_in_bias", 2 * hidden_},
-                     {"g_out_weight", "g_out_bias", width_}},
-                    grads, n, rows_, width_);
+                                                 {{"g_in_weight", "g_in_bias", 2 * hidden_},
+                                                  {"p_in_weight", "p_in_bias", 2 * hidden_},
+                                                  {"g_out_weight", "g_out_bias", width_}},
+                                                 grads, n, rows_, width_);
     to_input.run(builder_, value.address, grads.address, rows_);
     norm_in_.backward(builder_, unpadded(wanted(builder_, "x")), unpadded(x_), RowView::with_padding(grid_, value),
                       residual_ ? grad_y : kNull, of_input);
