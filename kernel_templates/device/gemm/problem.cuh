@@ -52,6 +52,8 @@ struct Gemm {
   static constexpr bool kSeparateOutputs = false;
   static constexpr bool kTransposedOutput = false;
   static constexpr bool kAlignedOutput = true;
+  /// If not zero, the streamed loop stages an unaligned output this many columns at a time. It must have one product.
+  static constexpr int kStagedColumns = 0;
   static constexpr bool kRowSums = false;
   static constexpr bool kPrefetchesColumns = false;
   /// B is small, and likely to be in no cache.

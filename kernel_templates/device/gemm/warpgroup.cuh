@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/gemm/epilogue.cuh"
-#include "device/ptx/tma.cuh"
+#include "device/ptx/cluster.cuh"
 #include "device/ptx/wgmma.cuh"
 
 namespace warpkiln {
@@ -23,12 +23,20 @@ WARPKILN_INLINE void tma_prefetch(const TensorMap& map, int batch, int row, int 
                "r"(batch));
 }
 
-template <bool TRANSPOSED, class OperandTile>
+/// Where `BLOCKS` of a cluster share the tile, each loads its part of the rows for all, and the map's box holds that.
+template <bool TRANSPOSED, int BLOCKS = 1, class OperandTile>
 WARPKILN_INLINE void load_operand(OperandTile tile, const TensorMap& map, int batch, int row, int k, Barrier arrived) {
+  const int first = blockIdx.x % BLOCKS * (OperandTile::kRows / BLOCKS);
 #pragma unroll
   for (int block = 0; block < OperandTile::kBlocks; ++block) {
-    tma_load(tile.address + block * OperandTile::kBlockBytes, map, batch, TRANSPOSED ? k : row,
-             (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns, arrived);
+    const u32 address = tile.address + block * OperandTile::kBlockBytes + first * OperandTile::kRowBytes;
+    const int outer = (TRANSPOSED ? k : row) + first;
+    const int inner = (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns;
+    if constexpr (BLOCKS > 1) {
+      tma_multicast<BLOCKS>(address, map, batch, outer, inner, arrived);
+    } else {
+      tma_load(address, map, batch, outer, inner, arrived);
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "ops/description/vocabulary.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "ops/common/params.hpp"
 
