@@ -120,7 +120,8 @@ WARPKILN_INLINE void store_results(const ScatteredOutput& out, Staged staged, Ge
     }
   };
   // Without a branch for each piece, their loads overlap.
-  if (place.row + first_row + Staged::kRows <= out.order.rows && place.column + first_column + Staged::kColumns <= out.order.columns) {
+  if (place.row + first_row + Staged::kRows <= out.order.rows &&
+      place.column + first_column + Staged::kColumns <= out.order.columns) {
     store(true);
   } else {
     store(false);

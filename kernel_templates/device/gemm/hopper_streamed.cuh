@@ -34,7 +34,9 @@ class StreamedGemm {
   // Plain aligned rows leave in slabs of 128 bytes, through as many buffers as the ring leaves room for. Any other
   // tile is staged whole, unless the problem says otherwise.
   static constexpr bool kInSlabs = G::kAlignedOutput && !G::kTransposedOutput;
-  static constexpr int kSlabColumns = kInSlabs ? 128 / sizeof(typename G::Output) : G::kStagedColumns > 0 ? G::kStagedColumns : COLUMNS;
+  static constexpr int kSlabColumns = kInSlabs                ? 128 / sizeof(typename G::Output)
+                                      : G::kStagedColumns > 0 ? G::kStagedColumns
+                                                              : COLUMNS;
   static constexpr int kSlabs = COLUMNS / kSlabColumns;
   using Slab = TileOut<G, kWarpgroupRows, kSlabColumns>;
   static constexpr int kRoom = (227 * 1024 - 128 - Stage::kRingBytes) / (WARPGROUPS * Slab::kBytes);
@@ -216,7 +218,8 @@ class StreamedGemm {
         using Part = Warpgroup<G, kSlabColumns>;
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
-          Part().store(reinterpret_cast<const typename Part::Products*>(sums)[slab], staging, operands, size, place.batch, place.row, place.column + slab * kSlabColumns);
+          Part().store(reinterpret_cast<const typename Part::Products*>(sums)[slab], staging, operands, size,
+                       place.batch, place.row, place.column + slab * kSlabColumns);
         }
       }
     });

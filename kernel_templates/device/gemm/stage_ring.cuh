@@ -80,7 +80,8 @@ class RingStage {
 #pragma unroll
     for (int tile = 0; tile < kTilesOfB; ++tile) {
       const int matrix = batch * G::kPlanes + tile % G::kPlanes;
-      load_operand<G::kTransposedB, CLUSTER>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column, k, full());
+      load_operand<G::kTransposedB, CLUSTER>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column,
+                                             k, full());
     }
   }
 

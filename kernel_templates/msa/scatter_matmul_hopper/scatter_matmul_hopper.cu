@@ -32,7 +32,8 @@ WARPKILN_INLINE void load_operand(OperandTile to, const OrderedMap<IS_A>& from, 
   const int first = blockIdx.x % BLOCKS * (OperandTile::kRows / BLOCKS);
 #pragma unroll
   for (int block = 0; block < OperandTile::kBlocks; ++block) {
-    int at[5] = {batch, head, 0, (TRANSPOSED ? k : row) + first, (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns};
+    int at[5] = {batch, head, 0, (TRANSPOSED ? k : row) + first,
+                 (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns};
     if constexpr (kGroup > 0) {
       at[2] = at[4] / kGroup;
       at[4] %= kGroup;
