@@ -62,24 +62,16 @@ OpDescription::Cases cases() {
                      {"", {{"x", padded()}, {"residual", padded()}, {"w_a", padded()}}},
                      {"", {{"cond", unaligned()}, {"w_s", unaligned()}, {"b_g", shifted()}}},
                      {"", {{"x", ordered({1, 0, 2})}, {"cond", broadcast({0})}, {"w_g", reversed()}}}};
+  const Factor saving{"", "has_factors=true has_update=true", "has_factors=true", "has_update=true"};
   const auto family = [&](std::size_t count, const Factor& shapes) {
-    return mix_cases(count,
-                     {shapes,
-                      all_modes(),
-                      sample_counts(),
-                      views,
-                      weight_dtypes(),
-                      on_or_off("has_residual"),
-                      on_or_off("has_b_g"),
-                      on_or_off("has_w_c"),
-                      {"", "has_factors=true has_update=true", "has_factors=true has_update=true", "has_update=true"}});
+    return mix_cases(count, {shapes, all_modes(), sample_counts(), views, weight_dtypes(), on_or_off("has_residual"),
+                             on_or_off("has_b_g"), on_or_off("has_w_c"), saving});
   };
   std::vector<OpCase> small =
       family(9, {"C=128 Cc=128 hidden=256", "C=8 Cc=24 hidden=8", "C=72 Cc=40 hidden=200", "C=32 Cc=120 hidden=64"});
   append(small, family(9, {"C=768 Cc=384 hidden=1536", "C=136 Cc=520 hidden=72", "C=1024 Cc=1024 hidden=4096",
                            "C=64 Cc=136 hidden=128"}));
-  append(small, listed_cases({"backend=hopper C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_residual=true "
-                              "has_factors=true has_update=true",
+  append(small, listed_cases({"C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_factors=true has_update=true",
                               "backend=hopper C=128 Cc=128 hidden=256 B=5 U=5501", "backend=hopper B=1 U=193 dtype=f32",
                               "backend=hopper B=1 U=193 has_w_c=true has_factors=true has_update=true",
                               "backend=hopper C=128 Cc=128 hidden=256 B=1 U=1101 dtype=f32 has_w_c=true",
