@@ -51,6 +51,7 @@ void launch_matmul(PlanBuilder& builder, const Matmul& product, Params statics) 
                   {"TRANSPOSED_A", product.transposed_a},
                   {"TRANSPOSED_B", product.transposed_b},
                   {"ALIGNED_OUTPUT", product.aligned_output}});
+  if (hopper) statics["DETACHED"] = product.detached;
   if (!hopper) statics["RAW_B"] = product.raw_b && !product.transposed_b && element_bytes(builder) == 4;
   builder.launch(hopper ? "matmul_hopper" : "matmul_portable", statics,
                  {{"rows", product.rows},
@@ -129,9 +130,11 @@ void Totals::launch(PlanBuilder& builder, std::optional<DType> dtype) const {
 }
 
 Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
-                            const std::string& rows, const std::string& height, const std::string& depth) {
+                            const std::string& rows, const std::string& height, const std::string& depth,
+                            bool detached) {
   Matmul product{{kNull, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
+  product.detached = detached;
   product.batch = depth_slices(builder, product);
   Parts parts{kNull, product.batch, fmt::format("({}) * ({})", height, depth)};
   parts.reserve(builder, name);
@@ -144,9 +147,8 @@ void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const O
                            const std::string& rows, const std::string& height, const std::string& depth) {
   Matmul product{{out, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
-  Params statics{{"OUT_T", builder.statics().at("weight_dtype")}};
-  if (suits_hopper(builder, product)) statics["LARGE_TILES"] = true;
-  launch_matmul(builder, product, statics);
+  product.detached = true;
+  launch_matmul(builder, product, {{"OUT_T", builder.statics().at("weight_dtype")}});
 }
 
 Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
@@ -159,12 +161,12 @@ Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Oper
 }
 
 Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
-                            const Operand& input, const std::string& rows, std::int64_t depth) {
+                            const Operand& input, const std::string& rows, std::int64_t depth, bool detached) {
   Totals totals;
   if (const WantedRun run(builder, layers, &Layer::weight); !run.shares.empty()) {
     run.add_to(totals,
                weight_gradient_parts(builder, run.shares[0].out, run.of(grads), input, rows, std::to_string(run.width),
-                                     std::to_string(depth)),
+                                     std::to_string(depth), detached),
                depth);
   }
   if (const WantedRun run(builder, layers, &Layer::bias); !run.shares.empty()) {
