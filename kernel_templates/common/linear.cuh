@@ -1,5 +1,6 @@
 // y = residual + scale * (x w^T + bias) as a problem for the GEMM core, for rows too wide to be held in registers.
 // The samples share the rows of the scale. A second layer has no bias, and its output lies beside the first's.
+// With KEEPS_UNSCALED, x w^T + bias is a second output.
 #pragma once
 
 #include "common/samples.cuh"
@@ -8,13 +9,13 @@
 inline constexpr bool kScaled = SCALE != SCALE_none;
 
 // The manifests list the precisions in the order of the enumeration.
-template <bool RAW, bool IS_DETACHED>
+template <bool RAW>
 struct Linear : warpkiln::Gemm<T, static_cast<warpkiln::Precision>(PRECISION), false, TRANSPOSED, RAW> {
   static constexpr int kProducts = LAYERS;
-  static constexpr int kOutputs = LAYERS;
+  static constexpr int kOutputs = LAYERS + KEEPS_UNSCALED;
+  static constexpr bool kSeparateOutputs = KEEPS_UNSCALED;
   static constexpr int kOperands = kScaled + RESIDUAL;
   static constexpr bool kPrefetchesColumns = BIASED;
-  static constexpr bool kDetached = IS_DETACHED;
   static constexpr bool kPrefetchesB = true;
 };
 
@@ -42,7 +43,9 @@ struct LinearEpilogue {
   template <int COUNT>
   WARPKILN_INLINE void operator()(float (&values)[COUNT], Row, Column bias) const {
     if constexpr (BIASED) values[0] += bias;
+    const float unscaled = values[0];
     if constexpr (kScaled) values[0] *= SCALE == SCALE_sigmoid ? warpkiln::sigmoid(values[LAYERS]) : values[LAYERS];
     if constexpr (RESIDUAL) values[0] += values[COUNT - 1];
+    if constexpr (KEEPS_UNSCALED) values[1] = unscaled;
   }
 };

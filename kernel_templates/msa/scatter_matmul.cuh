@@ -16,6 +16,7 @@ struct ScatterMatmul : Gemm<T, static_cast<Precision>(PRECISION), TRANSPOSED_A, 
   static constexpr int kRowBytesA = A_ROW_BYTES;
   static constexpr int kRowBytesB = B_ROW_BYTES;
   static constexpr bool kAlignedOutput = false;  // So that threads store it, and not TMA.
+  static constexpr int kStagedColumns = STAGED_N;
 };
 
 struct TilePlace {
@@ -34,12 +35,12 @@ struct TileOrder {
   int slice;
 
   WARPKILN_INLINE TilePlace at(u32 tile) const {
-    const u32 down = ceil_div(u32(rows), BLOCK_M);
+    const u32 down = ceil_div(u32(rows), TILE_M);
     const u32 across = ceil_div(u32(columns), BLOCK_N);
     u32 panel = take_index(tile, down * across);
     u32 row = take_index(panel, down * PANEL);
     const u32 column = panel * PANEL + take_index(row, min(u32{PANEL}, across - panel * PANEL));
-    return {tile, SPLIT_DEPTH ? tile / slices : tile, row * BLOCK_M, column * BLOCK_N,
+    return {tile, SPLIT_DEPTH ? tile / slices : tile, row * TILE_M, column * BLOCK_N,
             SPLIT_DEPTH ? int(tile % slices) * slice : 0};
   }
 };
@@ -96,7 +97,7 @@ struct ScatteredOutput {
 /// The core's own, for this kind of output. Rows are written up to a multiple of 16 bytes.
 template <class G, int THREADS, class Staged>
 WARPKILN_INLINE void store_results(const ScatteredOutput& out, Staged staged, GemmSize /*size*/, int tile,
-                                   int first_row, int /*first_column*/, u32 thread) {
+                                   int first_row, int first_column, u32 thread) {
   constexpr int kAcross = Staged::kBlockColumns / Staged::kPieceColumns;
   static_assert(Staged::kRows % (THREADS / kAcross) == 0);
   const TilePlace place = out.order.at(tile);
@@ -110,7 +111,7 @@ WARPKILN_INLINE void store_results(const ScatteredOutput& out, Staged staged, Ge
 #pragma unroll
       for (int block = 0; block < Staged::kBlocks; ++block) {
         const u32 own_column = block * Staged::kBlockColumns + thread % kAcross * Staged::kPieceColumns;
-        const u32 column = place.column + own_column;
+        const u32 column = place.column + first_column + own_column;
         const i64 offset = column / COLUMN_GROUP * out.column_group_stride + column % COLUMN_GROUP;
         const auto piece = shared_at<uint4>(staged.at(own_row, own_column));
         if (whole || (row < out.order.rows && column < out.order.columns))
@@ -119,7 +120,8 @@ WARPKILN_INLINE void store_results(const ScatteredOutput& out, Staged staged, Ge
     }
   };
   // Without a branch for each piece, their loads overlap.
-  if (place.row + first_row + Staged::kRows <= out.order.rows && place.column + Staged::kColumns <= out.order.columns) {
+  if (place.row + first_row + Staged::kRows <= out.order.rows &&
+      place.column + first_column + Staged::kColumns <= out.order.columns) {
     store(true);
   } else {
     store(false);

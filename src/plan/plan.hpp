@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "plan/launch_order.hpp"
 #include "recipe/config_space.hpp"
 #include "tuning/book.hpp"
 
@@ -26,6 +28,9 @@ struct Step {
   /// In an op's plan: the launch's slots from kFirstSizeSlot on, as expressions of the op's.
   std::vector<Expression> inputs;
   bool prepares = false;  // It reads weights alone, so it may be run once for many calls.
+  Accesses accesses;
+  /// The launch's slot for the argument `independent`, if the kernel can run beside others.
+  std::optional<std::size_t> independent_slot;
 };
 
 /// Memory between launches, in the host's workspace or in what it prepared.

@@ -4,6 +4,8 @@
 
 namespace warpkiln::detail {
 
+static_assert(Accesses::Slots().size() == CallSlots().size());
+
 PlanBuilder::PlanBuilder(const OpDefinition& op, const Problem& problem, const Selection& selection,
                          const PlanContext& context)
     : op_(op),
@@ -11,7 +13,11 @@ PlanBuilder::PlanBuilder(const OpDefinition& op, const Problem& problem, const S
       selection_(selection),
       context_(context),
       tensors_(op.tensors(problem.statics)),
-      scope_(op.scope(problem.statics)) {}
+      scope_(op.scope(problem.statics)) {
+  for (const TensorSpec& tensor : tensors_) {
+    for (const std::size_t slot : expression(tensor.name).slots()) addresses_.set(slot);
+  }
+}
 
 bool PlanBuilder::variant(std::string_view name) const {
   const auto& variants = op_.schema().variants;
@@ -27,6 +33,7 @@ Expression PlanBuilder::expression(std::string_view text) const {
 void PlanBuilder::buffer(const std::string& name, std::string_view bytes, Phase phase) {
   if (scope_.slot_count() >= CallSlots().size()) reject("the plan has more tensors and buffers than a call can hold");
   plan_.buffers.push_back({expression(bytes), scope_.add_slot(name), phase == Phase::prepare});
+  addresses_.set(plan_.buffers.back().slot);
 }
 
 Expression PlanBuilder::bound(const KernelTemplate& kernel, const Bindings& bindings, const std::string& name) const {
@@ -61,12 +68,26 @@ void PlanBuilder::launch(const std::string& template_name, const Params& statics
   const KernelTemplate& kernel = space.kernel();
   std::vector<Expression> inputs;
   for (const SizeSpec& size : kernel.manifest.schema.sizes) inputs.push_back(bound(kernel, bindings, size.name));
+  Accesses accesses;
+  std::optional<std::size_t> independent_slot;
   for (const ArgumentSpec& argument : kernel.manifest.signature.arguments) {
-    if (!argument.computed) inputs.push_back(bound(kernel, bindings, argument.name));
+    if (argument.computed) continue;
+    if (argument.name == "independent") {
+      independent_slot = argument.slot;
+      inputs.emplace_back(0);
+      continue;
+    }
+    for (const std::size_t slot : inputs.emplace_back(bound(kernel, bindings, argument.name)).slots()) {
+      if (!addresses_[slot]) continue;
+      accesses.touched.set(slot);
+      if (!argument.pointer || argument.role != Role::in) accesses.written.set(slot);
+    }
   }
   Step& step = plan_.steps.emplace_back(std::move(space), bucket_sizes(kernel, bindings), context_.book);
   step.inputs = std::move(inputs);
   step.prepares = phase == Phase::prepare;
+  step.accesses = accesses;
+  step.independent_slot = independent_slot;
 }
 
 }  // namespace warpkiln::detail

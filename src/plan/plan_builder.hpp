@@ -26,6 +26,7 @@ class PlanBuilder {
 
   /// Makes `name` the address of a new buffer.
   void buffer(const std::string& name, std::string_view bytes, Phase phase);
+  /// A template's argument `independent` takes no binding: it is set where the launch can run beside those before it.
   void launch(const std::string& template_name, const Params& statics, const Bindings& bindings,
               Phase phase = Phase::run);
   /// The config that the next launch would have, for a buffer whose size depends on it. `sizes` bind the dynamic sizes.
@@ -46,6 +47,7 @@ class PlanBuilder {
   const PlanContext& context_;
   std::vector<TensorSpec> tensors_;
   Scope scope_;
+  Accesses::Slots addresses_;  // The slots of tensors and buffers.
   Plan plan_;
 };
 

@@ -145,6 +145,14 @@ bool Expression::reads_slot_in(std::size_t begin, std::size_t end) const {
   });
 }
 
+std::vector<std::size_t> Expression::slots() const {
+  std::vector<std::size_t> found;
+  for (const Node& node : nodes_) {
+    if (node.op == Op::slot) found.push_back(static_cast<std::size_t>(node.value));
+  }
+  return found;
+}
+
 void Scope::claim(const std::string& name) const {
   const Strings& dtypes = dtype_names();
   if (name == "true" || name == "false" || std::find(dtypes.begin(), dtypes.end(), name) != dtypes.end() ||

@@ -31,6 +31,8 @@ class Expression {
   /// The same expression with the slots from `first_constant` on replaced by their values.
   Expression folded(std::size_t first_constant, const std::int64_t* slots) const;
   bool reads_slot_in(std::size_t begin, std::size_t end) const;
+  /// Those that it reads, perhaps with repeats.
+  std::vector<std::size_t> slots() const;
   const std::string& text() const { return text_; }
 
  private:

@@ -69,12 +69,17 @@ void BoundOp::launch(CUstream stream, const Choice& chosen, std::int64_t scratch
   for (const PlanBuffer& buffer : ready_->plan.buffers) slots[buffer.slot] += buffer.prepared ? prepared : scratch;
   LaunchSlots launch_slots;
   launch_slots[kSmCountSlot] = slots[kSmCountSlot] = Driver::get().device_of(stream).sm_count;
+  LaunchOrder order;
   for (std::size_t index = 0; index < ready_->kernels.size(); ++index) {
     const Step& step = ready_->plan.steps[index];
     if (!chosen(index)) continue;
     std::size_t slot = kFirstSizeSlot;
     for (const Expression& input : step.inputs) launch_slots[slot++] = input.evaluate(slots.data());
-    launch_step(*ready_->kernels[index], step.signature, launch_slots.data(), stream);
+    const bool independent = step.independent_slot && order.is_independent(step.accesses);
+    if (independent) launch_slots[*step.independent_slot] = 1;
+    if (launch_step(*ready_->kernels[index], step.signature, launch_slots.data(), stream)) {
+      order.note_launch(step.accesses, independent);
+    }
   }
 }
 

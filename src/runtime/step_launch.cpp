@@ -130,10 +130,10 @@ void check_signature(const LoadedKernel& kernel, const Signature& signature) {
   }
 }
 
-void launch_step(const LoadedKernel& kernel, const Signature& signature, const std::int64_t* slots, CUstream stream) {
+bool launch_step(const LoadedKernel& kernel, const Signature& signature, const std::int64_t* slots, CUstream stream) {
   const LaunchConfig config{evaluate(signature.grid, slots), evaluate(signature.block, slots),
                             signature.shared_memory.evaluate(slots), evaluate(signature.cluster, slots)};
-  if (config.grid.x == 0 || config.grid.y == 0 || config.grid.z == 0) return;
+  if (config.grid.x == 0 || config.grid.y == 0 || config.grid.z == 0) return false;
 
   // Left uninitialised: this is the launch path.
   std::array<void*, limits::kArguments> parameters;
@@ -155,6 +155,7 @@ void launch_step(const LoadedKernel& kernel, const Signature& signature, const s
     ++index;
   }
   kernel.launch(stream, config, parameters.data(), signature.starts_early);
+  return true;
 }
 
 }  // namespace warpkiln::detail

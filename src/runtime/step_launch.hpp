@@ -11,6 +11,7 @@ namespace warpkiln::detail {
 void check_signature(const LoadedKernel& kernel, const Signature& signature);
 
 /// Works out the geometry, the computed arguments and the TMA descriptors from `slots`, and launches.
-void launch_step(const LoadedKernel& kernel, const Signature& signature, const std::int64_t* slots, CUstream stream);
+/// Returns false if the grid is empty, so that nothing was launched.
+bool launch_step(const LoadedKernel& kernel, const Signature& signature, const std::int64_t* slots, CUstream stream);
 
 }  // namespace warpkiln::detail

@@ -45,6 +45,34 @@ TEST_CASE("every case has a plan on the GPUs with the least shared memory") {
   }
 }
 
+// Launches run side by side on the strength of their arguments' roles.
+TEST_CASE("by its roles, every plan writes each output, and each buffer before it is read") {
+  const TuningBook book({shipped_tuning()});
+  for (const OpEntry& entry : op_library()) {
+    const auto op = entry.make();
+    for (const OpCase& each : op->cases()) {
+      SizeValues sizes;
+      const Problem problem = Problem::make(op, each.params, &sizes);
+      if (std::ranges::count(sizes, 0) > 0) continue;
+      CAPTURE(problem.describe(sizes));
+      const Plan plan = plan_for(problem, slots_for_case(problem, sizes, each), {{90}, book});
+      Accesses::Slots buffers;
+      for (const PlanBuffer& buffer : plan.buffers) buffers.set(buffer.slot);
+      Accesses::Slots written;
+      for (const Step& step : plan.steps) {
+        written |= step.accesses.written;
+        if ((step.accesses.touched & buffers & ~written).any()) FAIL_CHECK(step.recipe.label.name << " reads too soon");
+      }
+      const Scope scope = op->scope(problem.statics);
+      for (const TensorSpec& tensor : op->tensors(problem.statics)) {
+        if (tensor.role == Role::in || !tensor.present(problem.statics)) continue;
+        CAPTURE(tensor.name);
+        CHECK(written[Expression::parse(tensor.name, scope).slots().at(0)]);
+      }
+    }
+  }
+}
+
 TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan") {
   const auto engine = make_engine(options());
   const std::string file = GENERATE("alphafold2.json", "alphafold3.json");

@@ -3,13 +3,14 @@
 // To replace by, it is a bit or a term for each key. To add, it is log2(e) inf (mask - 1) less the row's largest, which
 // changes no softmax and keeps a wholly masked row from losing its logits to rounding.
 #include "device/attention/problem.cuh"
+#include "device/launch_order.cuh"
 
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     attention_mask(u32* packed, const MASK_T* mask, i64 batch_stride, i64 row_stride, i64 key_stride, float inf,
-                   int batch, int rows, int keys) {
-  follow_earlier_kernels();
+                   int batch, int rows, int keys, u32 independent) {
+  const InTurn in_turn(independent);
   constexpr int kBatch = 8;  // Loads in flight.
   const i64 row = i64{blockIdx.x} * WARPS + threadIdx.x / 32;
   if (row >= i64{batch} * rows) return;

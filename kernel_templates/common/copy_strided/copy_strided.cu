@@ -1,14 +1,15 @@
 // Copies five axes of any strides into a contiguous tensor of T, with the last two padded with zeros. With no source,
 // it copies ones. A thread makes 16 bytes at a time; unless those lie together and aligned in the source, it reads
 // single elements, which L1 gathers.
+#include "device/launch_order.cuh"
 #include "device/piece.cuh"
 
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     copy_strided(T* out, const SOURCE* source, i64 stride0, i64 stride1, i64 stride2, i64 stride3, i64 stride4,
-                 u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4, i64 pieces) {
-  follow_earlier_kernels();
+                 u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4, i64 pieces, u32 independent) {
+  const InTurn in_turn(independent);
   constexpr int kSize = Piece<T>::kSize;
   for (i64 piece = i64{blockIdx.x} * THREADS + threadIdx.x; piece < pieces; piece += i64{gridDim.x} * THREADS) {
     u64 rest = piece;

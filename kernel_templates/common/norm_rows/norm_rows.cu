@@ -1,5 +1,6 @@
 // y = (x - mean) / sqrt(variance + eps) * weight + bias over each row's channels, with a change of layout on the way.
 // An RMS norm takes no mean. A block makes one slab of rows.
+#include "device/launch_order.cuh"
 #include "device/row_slab.cuh"
 
 using namespace warpkiln;
@@ -11,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     norm_rows(T* y, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, i64 y_channel_stride, T* x,
               i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, i64 x_channel_stride, const PARAM_T* weight,
               const PARAM_T* bias, float* mean, float* rstd, float eps, u32 rows, u32 outer, u32 inner,
-              u32 padded_outer, u32 padded_inner) {
+              u32 padded_outer, u32 padded_inner, u32 independent) {
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
   const Slab::Vector biases{weights.address + weights.kBytes};
@@ -25,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const u32 first_row = blockIdx.x * ROWS;
   // A grid of one wave would otherwise only read, and then only write.
   if (!X_TURNED && gridDim.x <= kBlocksInWave) input.prefetch(grid, first_row);
-  follow_earlier_kernels();
+  const InTurn in_turn(independent);
 
   const auto own_weights = weights.fetch(weight, 1);
   const auto own_biases = biases.fetch(bias, 0);

@@ -4,6 +4,7 @@
 //
 // BALANCED says that the columns of grad_y sum to zero, as those of attention's keys do. Then those of grad_x nearly
 // do, and what rounding left in grad_y would swamp them. So they are summed here too, less a multiple of those of g.
+#include "device/launch_order.cuh"
 #include "device/row_slab.cuh"
 
 using namespace warpkiln;
@@ -54,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                        i64 grad_x_channel_stride, T* x, i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride,
                        i64 x_channel_stride, T* grad_y, i64 grad_y_batch_stride, i64 grad_y_outer_stride,
                        i64 grad_y_inner_stride, i64 grad_y_channel_stride, T* residual, const PARAM_T* weight,
-                       float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner) {
+                       float* parts, float eps, u32 rows, u32 outer, u32 inner, u32 padded_outer, u32 padded_inner,
+                       u32 independent) {
   const RowGrid grid{rows, outer, inner, padded_outer, padded_inner};
   const GridStrides x_strides{x_batch_stride, x_outer_stride, x_inner_stride};
   const Slab::Vector weights{shared_base() + (X_TURNED + Y_TURNED) * Slab::kTurnedBytes};
@@ -71,7 +73,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                                       shared_base(),
                                       X_PADDED};
   if constexpr (!X_TURNED) input.prefetch(grid, blockIdx.x * ROWS);
-  follow_earlier_kernels();
+  if constexpr (!Y_TURNED) incoming.prefetch(grid, blockIdx.x * ROWS);
+  const InTurn in_turn(independent);
   weights.fill(weight, 1);
   __syncthreads();
 

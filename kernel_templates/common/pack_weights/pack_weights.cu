@@ -49,6 +49,16 @@ struct Job {
   }
   WARPKILN_INLINE bool is_split() const { return sizeof(T) == 4 && form & kSplit; }
   WARPKILN_INLINE int plane() const { return whole.rows * whole.columns; }
+  /// If the source is dense, either way round.
+  WARPKILN_INLINE void prefetch() const {
+    constexpr int kLine = 128 / sizeof(SOURCE);
+    if (!(column_stride == 1 && row_stride == size.columns) && !(row_stride == 1 && column_stride == size.rows)) return;
+#pragma unroll 1
+    for (int at = (blockIdx.x * 32 * WARPS + threadIdx.x) * kLine; at < size.rows * size.columns;
+         at += gridDim.x * 32 * WARPS * kLine) {
+      prefetch_to_l2(source + at);
+    }
+  }
   WARPKILN_INLINE bool packs_whole_pieces() const {
     return (reinterpret_cast<u64>(packed) | padded.columns * sizeof(T) | whole.columns * sizeof(T)) % 16 == 0;
   }
@@ -121,7 +131,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     pack_weights(WARPKILN_JOB_PARAMETERS(0), WARPKILN_JOB_PARAMETERS(1), WARPKILN_JOB_PARAMETERS(2),
                  WARPKILN_JOB_PARAMETERS(3), WARPKILN_JOB_PARAMETERS(4), WARPKILN_JOB_PARAMETERS(5),
                  const SOURCE* gamma, const SOURCE* beta, int layer_rows, i64 layer_stride) {
-  follow_earlier_kernels();
   constexpr int kBatch = 12;  // Loads in flight.
   const Job job = blockIdx.y == 0   ? WARPKILN_JOB(0)
                   : blockIdx.y == 1 ? WARPKILN_JOB(1)
@@ -130,6 +139,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
                   : blockIdx.y == 4 ? WARPKILN_JOB(4)
                                     : WARPKILN_JOB(5);
   const bool folds = blockIdx.y == 0 && layer_rows > 0;
+  if (!folds) job.prefetch();
+  follow_earlier_kernels();
   if (job.row_stride == 1 && !folds && job.packs_whole_pieces()) return pack_by_columns(job);
   const int position = blockIdx.x * WARPS + threadIdx.x / 32;
   if (position >= job.padded.rows) return;

@@ -1,5 +1,6 @@
 // y = norm(x) w^T + bias + residual, in one pass over x. The weights are packed in lane order.
 #include "device/band/panel.cuh"
+#include "device/launch_order.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -8,7 +9,7 @@ using Weights = Tile<T, COLUMNS, PADDED_K>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     project_rows(T* y, i64 y_stride, const T* x, const T* weights, const float* biases, const T* residual,
-                 const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, int rows) {
+                 const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, int rows, u32 independent) {
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const Weights panel{shared_base()};
   const u32 panel_biases = panel[PANEL / COLUMNS].address;
@@ -16,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   auto next = LaneRowNumbers::from(walk.first_row + walk.warp_row, rows);
   prefetch_rows<K>(x, next);
-  follow_earlier_kernels();  // The first rows come while the weights are being packed.
+  const InTurn in_turn(independent);  // The first rows come while the weights are being packed.
   walk.load_weights(panel, weights);
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);

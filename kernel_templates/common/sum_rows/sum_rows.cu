@@ -3,6 +3,7 @@
 //
 // Columns go in runs of WIDTH. With FEW_ROWS, a thread sums RUNS of them alone. Otherwise, the more rows there are, the
 // more threads share out those of one run.
+#include "device/launch_order.cuh"
 #include "device/numeric.cuh"
 
 using namespace warpkiln;
@@ -101,7 +102,7 @@ WARPKILN_INLINE void sum_together(const Job& job, u32 block, u32 begin, u32 end)
 
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(T) == 4 ? 4 : 2)
     sum_rows(WARPKILN_JOB_PARAMETERS(0), WARPKILN_JOB_PARAMETERS(1), WARPKILN_JOB_PARAMETERS(2),
-             WARPKILN_JOB_PARAMETERS(3), WARPKILN_JOB_PARAMETERS(4), WARPKILN_JOB_PARAMETERS(5)) {
+             WARPKILN_JOB_PARAMETERS(3), WARPKILN_JOB_PARAMETERS(4), WARPKILN_JOB_PARAMETERS(5), u32 independent) {
   const Job later[] = {WARPKILN_JOB(1), WARPKILN_JOB(2), WARPKILN_JOB(3), WARPKILN_JOB(4), WARPKILN_JOB(5)};
   Job job = WARPKILN_JOB(0);
   u32 block = blockIdx.x;
@@ -113,6 +114,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(T) == 4 ? 4 : 2)
   }
   const u32 begin = job.first_row(blockIdx.y);
   const u32 end = job.first_row(blockIdx.y + 1);
-  follow_earlier_kernels();
+  const InTurn in_turn(independent);
   job.rows <= FEW_ROWS ? sum_alone(job, block, begin, end) : sum_together(job, block, begin, end);
 }

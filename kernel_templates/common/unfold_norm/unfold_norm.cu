@@ -1,5 +1,6 @@
 // With a norm's weights folded into a projection's, w' = w gamma and b' = b + w beta, turns the gradients of w' and b'
 // into those of w, b, gamma and beta. Any output may be null. A thread takes one column of one layer.
+#include "device/launch_order.cuh"
 #include "device/numeric.cuh"
 
 using namespace warpkiln;
@@ -7,8 +8,8 @@ using namespace warpkiln;
 extern "C" __global__ void __launch_bounds__(THREADS)
     unfold_norm(T* grad_w, T* grad_b, T* grad_gamma, T* grad_beta, const float* grad_folded_w,
                 const float* grad_folded_b, const T* w, i64 layer_stride, i64 row_stride, i64 column_stride,
-                const T* gamma, const T* beta, int layer_rows, int columns) {
-  follow_earlier_kernels();
+                const T* gamma, const T* beta, int layer_rows, int columns, u32 independent) {
+  const InTurn in_turn(independent);
   const int layer = blockIdx.y;
   const int column = blockIdx.x * THREADS + threadIdx.x;
   if (column >= columns) return;

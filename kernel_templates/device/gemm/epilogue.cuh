@@ -19,7 +19,7 @@ WARPKILN_INLINE void apply_epilogue(float (&sums)[kEpilogueValues<G>][COUNT], co
       const int index = 4 * (pair / 2) + 2 * half + pair % 2;
       float values[kEpilogueValues<G>];
 #pragma unroll
-      for (int value = 0; value < kEpilogueValues<G>; ++value) values[value] = sums[value][index];
+      for (int value = 0; value < kEpilogueInputs<G>; ++value) values[value] = sums[value][index];
       if constexpr (G::kRowSums) {
         const float term = epilogue(values, lane.rows[half], column);
         row_sums[pair / 4][half] += n < column_count ? term : 0.0F;
@@ -88,12 +88,13 @@ WARPKILN_INLINE void stage_results(OutputTile tiles, const float (&sums)[kEpilog
 
 /// Copies the staged tiles to (`row`, `column`) of the outputs.
 template <class G, int THREADS, class OutputTile>
-WARPKILN_INLINE void store_results(Matrices<typename G::Output> out, OutputTile tiles, GemmSize size, int batch,
-                                   int row, int column, int thread) {
+WARPKILN_INLINE void store_results(const Matrices<typename G::Output> (&out)[kOutputTensors<G>], OutputTile tiles,
+                                   GemmSize size, int batch, int row, int column, int thread) {
 #pragma unroll
   for (int output = 0; output < G::kOutputs; ++output) {
+    const OutputPlace<G> place(batch, output);
     const auto window =
-        oriented_window<G::kTransposedOutput>(out, batch * G::kOutputs + output, row, column, size.rows, size.columns);
+        oriented_window<G::kTransposedOutput>(out[place.tensor], place.matrix, row, column, size.rows, size.columns);
     if constexpr (G::kTransposedOutput && !G::kAlignedOutput) {
       store_whole_sectors<THREADS>(window, tiles[output], thread, row == 0);
     } else {

@@ -11,6 +11,7 @@
 #include "device/gemm/chunk_products.cuh"
 #include "device/gemm/epilogue_operands.cuh"
 #include "device/gemm/stage_ring.cuh"
+#include "device/launch_order.cuh"
 
 namespace warpkiln {
 
@@ -31,9 +32,11 @@ class StreamedGemm {
   }
 
   // Plain aligned rows leave in slabs of 128 bytes, through as many buffers as the ring leaves room for. Any other
-  // tile is staged whole.
+  // tile is staged whole, unless the problem says otherwise.
   static constexpr bool kInSlabs = G::kAlignedOutput && !G::kTransposedOutput;
-  static constexpr int kSlabColumns = kInSlabs ? 128 / sizeof(typename G::Output) : COLUMNS;
+  static constexpr int kSlabColumns = kInSlabs                ? 128 / sizeof(typename G::Output)
+                                      : G::kStagedColumns > 0 ? G::kStagedColumns
+                                                              : COLUMNS;
   static constexpr int kSlabs = COLUMNS / kSlabColumns;
   using Slab = TileOut<G, kWarpgroupRows, kSlabColumns>;
   static constexpr int kRoom = (227 * 1024 - 128 - Stage::kRingBytes) / (WARPGROUPS * Slab::kBytes);
@@ -60,7 +63,7 @@ class StreamedGemm {
 
   template <class Prologue, class Epilogue>
   static WARPKILN_INLINE void run(GemmSize size, const HopperOperands<G>& operands, const Prologue& prologue,
-                                  const Epilogue& epilogue) {
+                                  const Epilogue& epilogue, u32 independent = 0) {
     const Group group;
     const Stage first(shared_base() + kBarrierOffset);
     if (threadIdx.x == kThreads - 1) prefetch_maps(operands);
@@ -68,7 +71,7 @@ class StreamedGemm {
       if (warp_id() == 1) prefetch_b(size, operands);
     }
     first.set_up();
-    G::kDetached ? start_later_kernels() : follow_earlier_kernels();
+    const InTurn in_turn(independent);
     if (group.index == WARPGROUPS) {
       if constexpr (WARPGROUPS > 1) lower_register_limit<kProducerRegisters>();
       if (group.warp_row == 0 && elect_one_lane()) produce(first, size, operands);
@@ -86,7 +89,7 @@ class StreamedGemm {
     if constexpr (G::kAlignedOutput) {
       for (const TensorMap* map : operands.a) prefetch_map(*map);
       for (const TensorMap* map : operands.b) prefetch_map(*map);
-      prefetch_map(*operands.out_map);
+      for (const TensorMap* map : operands.out_maps) prefetch_map(*map);
     }
   }
 
@@ -130,8 +133,6 @@ class StreamedGemm {
       }
     });
     stage.drain();
-    // So that what follows this follows those too.
-    if (G::kDetached && blockIdx.x == gridDim.x - 1) follow_earlier_kernels();
   }
 
   static WARPKILN_INLINE void turn(Stage stage, GemmSize size, u32 warp) {
@@ -211,10 +212,15 @@ class StreamedGemm {
       }
 
       if constexpr (kInSlabs) {
-        finish_in_slabs(group, sums, fetched, epilogue, lane, place, size, *operands.out_map, staging, buffer);
+        finish_in_slabs(group, sums, fetched, epilogue, lane, place, size, operands, staging, buffer);
       } else {
         apply_epilogue<G>(sums, epilogue, lane, place.column, size.columns);
-        group.store(sums, staging, operands, size, place.batch, place.row, place.column);
+        using Part = Warpgroup<G, kSlabColumns>;
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) {
+          Part().store(reinterpret_cast<const typename Part::Products*>(sums)[slab], staging, operands, size,
+                       place.batch, place.row, place.column + slab * kSlabColumns);
+        }
       }
     });
     group.finish_stores();
@@ -224,7 +230,8 @@ class StreamedGemm {
   template <class Epilogue>
   static WARPKILN_INLINE void finish_in_slabs(const Group& group, const Products& sums, Operands& fetched,
                                               const Epilogue& epilogue, const LaneRows<Epilogue>& lane, Place place,
-                                              GemmSize size, const TensorMap& out, Slab staging, int& buffer) {
+                                              GemmSize size, const HopperOperands<G>& operands, Slab staging,
+                                              int& buffer) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       const auto fetch = [&](int which) {
@@ -245,7 +252,8 @@ class StreamedGemm {
         if (group.leads()) wait_tma_stores<kBuffers - 2>();
         group.sync();
         if (group.leads()) {
-          tma_store(out, place.batch * G::kOutputs + output, place.row, column, staging[buffer].address);
+          const OutputPlace<G> to(place.batch, output);
+          tma_store(*operands.out_maps[to.tensor], to.matrix, place.row, column, staging[buffer].address);
           commit_tma_stores();
         }
         buffer = buffer + 1 == kBuffers ? 0 : buffer + 1;

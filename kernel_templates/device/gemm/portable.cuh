@@ -15,7 +15,7 @@ template <class G>
 struct PortableOperands {
   Matrices<const typename G::Element> a[G::kInputs];
   Matrices<const typename G::Element> b[G::kProducts];
-  Matrices<typename G::Output> out;
+  Matrices<typename G::Output> out[kOutputTensors<G>];
 };
 
 template <class G, int BLOCK_ROWS, int BLOCK_COLUMNS, int WARP_ROWS, int WARP_COLUMNS, int STAGES>

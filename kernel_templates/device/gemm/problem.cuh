@@ -47,13 +47,15 @@ struct Gemm {
   static constexpr int kProducts = 1;
   static constexpr int kInputs = 1;  // 1, or kProducts.
   static constexpr int kOperands = 0;
-  static constexpr int kOutputs = 1;  // Up to kProducts + kOperands. They follow each other in the output's batch.
+  static constexpr int kOutputs = 1;
+  /// Each output is a tensor of its own. Otherwise they follow each other in the batch of one.
+  static constexpr bool kSeparateOutputs = false;
   static constexpr bool kTransposedOutput = false;
   static constexpr bool kAlignedOutput = true;
+  /// If not zero, the streamed loop stages an unaligned output this many columns at a time. It must have one product.
+  static constexpr int kStagedColumns = 0;
   static constexpr bool kRowSums = false;
   static constexpr bool kPrefetchesColumns = false;
-  /// It shares no memory with the launch before it, but for what both only read, and so need not wait for that one.
-  static constexpr bool kDetached = false;
   /// B is small, and likely to be in no cache.
   static constexpr bool kPrefetchesB = false;
   /// The operands have no batch; each output of the batch sums one slice of the depth.
@@ -73,7 +75,21 @@ struct Gemm {
 };
 
 template <class G>
-constexpr int kEpilogueValues = G::kProducts + G::kOperands;
+constexpr int kEpilogueInputs = G::kProducts + G::kOperands;
+template <class G>
+constexpr int kEpilogueValues = G::kOutputs > kEpilogueInputs<G> ? G::kOutputs : kEpilogueInputs<G>;
+template <class G>
+constexpr int kOutputTensors = G::kSeparateOutputs ? G::kOutputs : 1;
+
+/// Which of those tensors an output goes to, and which matrix of its batch.
+template <class G>
+struct OutputPlace {
+  int tensor;
+  int matrix;
+
+  WARPKILN_INLINE OutputPlace(int batch, int output)
+      : tensor(G::kSeparateOutputs ? output : 0), matrix(G::kSeparateOutputs ? batch : batch * G::kOutputs + output) {}
+};
 
 /// What one matrix of the output's batch reads of the operands.
 template <class G>

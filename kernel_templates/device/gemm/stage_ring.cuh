@@ -80,12 +80,8 @@ class RingStage {
 #pragma unroll
     for (int tile = 0; tile < kTilesOfB; ++tile) {
       const int matrix = batch * G::kPlanes + tile % G::kPlanes;
-      if constexpr (CLUSTER > 1) {
-        share(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column, k);
-      } else {
-        load_operand<G::kTransposedB>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column, k,
-                                      full());
-      }
+      load_operand<G::kTransposedB, CLUSTER>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column,
+                                             k, full());
     }
   }
 
@@ -110,17 +106,6 @@ class RingStage {
   WARPKILN_INLINE Barrier full() const { return barriers_[index_]; }
   WARPKILN_INLINE Barrier empty() const { return barriers_[STAGES + index_]; }
   WARPKILN_INLINE Barrier turned() const { return barriers_[2 * STAGES + index_]; }
-
-  /// The map's box holds this block's share of the tile's rows.
-  WARPKILN_INLINE void share(LoadedB tile, const TensorMap& map, int matrix, int column, int k) const {
-    const int first = blockIdx.x % CLUSTER * (LoadedB::kRows / CLUSTER);
-#pragma unroll
-    for (int block = 0; block < LoadedB::kBlocks; ++block) {
-      tma_multicast<CLUSTER>(tile.address + block * LoadedB::kBlockBytes + first * LoadedB::kRowBytes, map, matrix,
-                             (G::kTransposedB ? k : column) + first,
-                             (G::kTransposedB ? column : k) + block * LoadedB::kBlockColumns, full());
-    }
-  }
 
   Barrier barriers_;
   u32 index_ = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/gemm/epilogue.cuh"
-#include "device/ptx/tma.cuh"
+#include "device/ptx/cluster.cuh"
 #include "device/ptx/wgmma.cuh"
 
 namespace warpkiln {
@@ -13,8 +13,8 @@ template <class G>
 struct HopperOperands {
   const TensorMap* a[G::kInputs];
   const TensorMap* b[G::kProducts];
-  const TensorMap* out_map;
-  Matrices<typename G::Output> out;
+  const TensorMap* out_maps[kOutputTensors<G>];
+  Matrices<typename G::Output> out[kOutputTensors<G>];
 };
 
 /// Brings one box into L2.
@@ -23,12 +23,20 @@ WARPKILN_INLINE void tma_prefetch(const TensorMap& map, int batch, int row, int 
                "r"(batch));
 }
 
-template <bool TRANSPOSED, class OperandTile>
+/// Where `BLOCKS` of a cluster share the tile, each loads its part of the rows for all, and the map's box holds that.
+template <bool TRANSPOSED, int BLOCKS = 1, class OperandTile>
 WARPKILN_INLINE void load_operand(OperandTile tile, const TensorMap& map, int batch, int row, int k, Barrier arrived) {
+  const int first = blockIdx.x % BLOCKS * (OperandTile::kRows / BLOCKS);
 #pragma unroll
   for (int block = 0; block < OperandTile::kBlocks; ++block) {
-    tma_load(tile.address + block * OperandTile::kBlockBytes, map, batch, TRANSPOSED ? k : row,
-             (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns, arrived);
+    const u32 address = tile.address + block * OperandTile::kBlockBytes + first * OperandTile::kRowBytes;
+    const int outer = (TRANSPOSED ? k : row) + first;
+    const int inner = (TRANSPOSED ? row : k) + block * OperandTile::kBlockColumns;
+    if constexpr (BLOCKS > 1) {
+      tma_multicast<BLOCKS>(address, map, batch, outer, inner, arrived);
+    } else {
+      tma_load(address, map, batch, outer, inner, arrived);
+    }
   }
 }
 
@@ -78,7 +86,8 @@ class Warpgroup {
     } else if (leads()) {
 #pragma unroll
       for (int block = 0; block < G::kOutputs * Out::kBlocks; ++block) {
-        tma_store(*operands.out_map, batch * G::kOutputs + block / Out::kBlocks, G::kTransposedOutput ? column : row,
+        const OutputPlace<G> place(batch, block / Out::kBlocks);
+        tma_store(*operands.out_maps[place.tensor], place.matrix, G::kTransposedOutput ? column : row,
                   (G::kTransposedOutput ? row : column) + block % Out::kBlocks * Out::kBlockColumns,
                   staging.address + block * Out::kBlockBytes);
       }

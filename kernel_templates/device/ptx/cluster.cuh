@@ -45,4 +45,16 @@ WARPKILN_INLINE void tma_multicast(u32 destination, const TensorMap& map, int ba
       : "memory");
 }
 
+/// From five axes, outermost first.
+template <int BLOCKS>
+WARPKILN_INLINE void tma_multicast(u32 destination, const TensorMap& map, const int (&at)[5], Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2,%3,%4,%5,%6}], [%7], %8;"
+      :
+      : "r"(destination), "l"(&map), "r"(at[4]), "r"(at[3]), "r"(at[2]), "r"(at[1]), "r"(at[0]), "r"(arrived.address),
+        "h"(static_cast<unsigned short>((1 << BLOCKS) - 1))
+      : "memory");
+}
+
 }  // namespace warpkiln

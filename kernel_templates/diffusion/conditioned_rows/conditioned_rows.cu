@@ -7,10 +7,29 @@
 
 inline constexpr int kGateChunks = PADDED_C / (2 * CHUNK);
 
+/// Writes a chunk of a, b and their gated product into rows that have the three side by side.
+WARPKILN_INLINE void keep_factors(T* factors, LaneRowNumbers rows, int chunk, const Sums<2 * CHUNK>& pairs,
+                                  const Sums<CHUNK>& hidden) {
+  if constexpr (KEPT > 0) {
+    Sums<CHUNK> gates;
+    Sums<CHUNK> values;
+#pragma unroll
+    for (int index = 0; index < CHUNK / 2; ++index) {
+      gates[index] = pairs[gate_index<T>(index)];
+      values[index] = pairs[value_index<T>(index)];
+    }
+    if (chunk * CHUNK >= KEPT) return;
+    const OutputPieces<T, KEPT, CHUNK> out{rows, chunk * CHUNK};
+    out.store<false>(factors, 3 * KEPT, gates);
+    out.store<false>(factors + KEPT, 3 * KEPT, values);
+    out.store<false>(factors + 2 * KEPT, 3 * KEPT, hidden);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     conditioned_rows(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* y,
-                     const T* x, const T* cond, const T* up, const T* down, const float* gate_biases, const T* residual,
-                     u32 rows, u32 samples, u32 length) {
+                     T* factors, T* update, const T* x, const T* cond, const T* up, const T* down,
+                     const float* gate_biases, const T* residual, u32 rows, u32 samples, u32 length) {
   const Samples sharing{samples, length};
   const u32 warp_row = 16 * warp_id();
   prefetch_rows<C>(x, LaneRowNumbers::from(blockIdx.x * kBlockRows + warp_row, rows));
@@ -30,8 +49,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.ready_for<Product>();
     Band<T, K, PADDED_C> conditions;
     Sums<PADDED_C> results = {};
-    add_transition<kChunks - kGateChunks>(results, band, weights,
-                                          [&] { conditions.load(cond, sharing.shared_rows(own)); });
+    add_transition<kChunks - kGateChunks>(
+        results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); },
+        [&](int chunk, const Sums<2 * CHUNK>& pairs, const Sums<CHUNK>& hidden) {
+          keep_factors(factors, own, chunk, pairs, hidden);
+        });
+    if constexpr (KEEPS_UPDATE) OutputPieces<T, C, PADDED_C>{own, 0}.store<false>(update, C, results);
 
     conditions.ready_for<Product>();
 #pragma unroll

@@ -19,6 +19,19 @@ struct Modulators {
   }
 };
 
+/// The scale and the shift are still being made, by launches that leave the memory idle but room for few of these
+/// blocks. So where all of x fits in L2, the first blocks ask for it all.
+WARPKILN_INLINE void prefetch_input(const T* x, u32 rows, u32 own_row, bool exists) {
+  constexpr u32 kFirstBlocks = 256;
+  constexpr u32 kMostBytes = 16 << 20;
+  constexpr u32 kLine = 128 / sizeof(T);
+  if (gridDim.x <= kFirstBlocks || rows > kMostBytes / (C * sizeof(T))) return Rows::prefetch(x, own_row, exists);
+  if (blockIdx.x >= kFirstBlocks) return;
+  for (u32 at = (blockIdx.x * THREADS + threadIdx.x) * kLine; at < rows * C; at += kFirstBlocks * THREADS * kLine) {
+    prefetch_to_l2(x + at);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     modulate_rows(T* y, T* x, T* scale, T* shift, i64 stride, float eps, u32 rows, u32 samples, u32 length) {
   // The samples of a shared row are neighbours, which find it in L1.
@@ -26,8 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const u32 place = min(Rows::own_row(), rows - 1);
   const u32 shared_row = place / samples;
   const u32 row = Samples{samples, length}.row_of(shared_row, place % samples);
-  // The scale and the shift are still being made, by launches that leave the memory idle.
-  Rows::prefetch(x, row, exists);
+  prefetch_input(x, rows, row, exists);
   follow_earlier_kernels();
   scale += shared_row * stride;
   shift += shared_row * stride;

@@ -8,6 +8,8 @@
 using namespace warpkiln;
 using Values = Piece<T>;
 
+constexpr u32 kBlocksInWave = 1024;
+
 /// The channel that `channel` is paired with; itself past the pairs.
 WARPKILN_INLINE int partner_of(int channel) {
   return channel < HALF ? channel + HALF : channel < 2 * HALF ? channel - HALF : channel;
@@ -48,15 +50,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                  i64 x_sample_stride, i64 x_row_stride, i64 x_head_stride, const TABLE_T* cos, i64 cos_batch_stride,
                  i64 cos_row_stride, i64 cos_pair_stride, const TABLE_T* sin, i64 sin_batch_stride, i64 sin_row_stride,
                  i64 sin_pair_stride, float eps, u32 heads, u32 samples, u32 length) {
-  follow_earlier_kernels();
-  const u32 head = blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES;
+  // What the kernel before touched last is the likeliest to be in L2.
+  const u32 head = (BACKWARD ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * (THREADS / LANES) + threadIdx.x / LANES;
   const int first = threadIdx.x % LANES * Values::kSize;
   const GridPlace place = RowGrid{heads, length, H, length, H}.at(head);
   const bool exists = place.exists && first < D;
   in += place.offset({in_sample_stride, in_row_stride, in_head_stride});
+  x += place.offset({x_sample_stride, x_row_stride, x_head_stride});
+  if (blockIdx.x < kBlocksInWave && exists && threadIdx.x % 2 == 0) {
+    prefetch_to_l2(in + first);
+    if (NORMED && BACKWARD) prefetch_to_l2(x + first);
+  }
+  follow_earlier_kernels();
   const auto own = Values::load_if(exists, in + first);
   const auto partners = exists ? load_partners(in, first) : Values{};
-  x += place.offset({x_sample_stride, x_row_stride, x_head_stride});
   const auto unnormed = BACKWARD ? Values::load_if(NORMED && exists, x + first) : own;
 
   cos += place.batch / samples * cos_batch_stride + place.outer * cos_row_stride;

@@ -3,6 +3,7 @@
 // A graph's edges are cut into slices, and `table` is [batch, slice, residue]. It first holds how many edges of a slice
 // name a residue, and then where the next of them goes. Where a residue's run lies in `order` varies; what it holds
 // does not.
+#include "device/launch_order.cuh"
 #include "message/edge_index.cuh"
 
 using namespace warpkiln;
@@ -105,8 +106,9 @@ WARPKILN_INLINE void place(const EdgeIndex<INDEX_T>& index, u32* order, u32* tab
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    invert_index(uint2* runs, u32* order, u32* table, u32* cursors, WARPKILN_INDEX_PARAMETERS, u32 graphs, u32 slices) {
-  follow_earlier_kernels();
+    invert_index(uint2* runs, u32* order, u32* table, u32* cursors, WARPKILN_INDEX_PARAMETERS, u32 graphs, u32 slices,
+                 u32 independent) {
+  const InTurn in_turn(independent);
   if constexpr (STAGE == STAGE_count) count(WARPKILN_INDEX, table, cursors, slices);
   if constexpr (STAGE == STAGE_scan) scan(runs, table, cursors, slices, graphs * length, length);
   if constexpr (STAGE == STAGE_place) place(WARPKILN_INDEX, order, table, slices);

@@ -5,9 +5,18 @@ using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     look_up_rows(T* y, const INDEX_T* bucket, i64 bucket_stride, const T* table, const T* bias, i64 rows) {
-  follow_earlier_kernels();
   const int column = threadIdx.x % PIECES * Piece<T>::kSize;
   const i64 first = i64{blockIdx.x} * BATCH * BLOCK_ROWS + threadIdx.x / PIECES;
+  // Or the first blocks would wait for memory twice in a row.
+  constexpr int kLine = 128 / sizeof(T);
+  if (const u64 line = u64{blockIdx.x} * THREADS + threadIdx.x; line * kLine < BUCKETS * C) {
+    prefetch_to_l2(table + line * kLine);
+    if (bias != nullptr && line * kLine < C) prefetch_to_l2(bias + line * kLine);
+  }
+  for (u32 own = 4 * threadIdx.x; own < BATCH * BLOCK_ROWS; own += 4 * THREADS) {
+    prefetch_to_l2(bucket + min(i64{blockIdx.x} * BATCH * BLOCK_ROWS + own, rows - 1) * bucket_stride);
+  }
+  follow_earlier_kernels();
   u64 chosen[BATCH];
 #pragma unroll
   for (int turn = 0; turn < BATCH; ++turn)

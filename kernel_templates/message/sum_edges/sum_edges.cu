@@ -1,12 +1,13 @@
 // y[residue] = the sum of some rows of `edges`, always in the same order: with LISTED those that `invert_index` lists,
 // and else the residue's own. A block takes a strip of one residue's columns.
+#include "device/launch_order.cuh"
 #include "device/piece.cuh"
 
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    sum_edges(T* y, const T* edges, const uint2* runs, const u32* order, u32 neighbours) {
-  follow_earlier_kernels();
+    sum_edges(T* y, const T* edges, const uint2* runs, const u32* order, u32 neighbours, u32 independent) {
+  const InTurn in_turn(independent);
   constexpr int kSize = Piece<T>::kSize;
   constexpr int kBlockRows = THREADS / ACROSS;
   constexpr int kBatch = 8;

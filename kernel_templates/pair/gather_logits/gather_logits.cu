@@ -1,6 +1,7 @@
 // The gradient of a pair bias's projection: the sum of `parts` tensors [layer, batch, head, u, v], and of one more if
 // it is given. With ROWS it is written as [batch, u, v, column], padded with zeros; otherwise as [batch, column, u, v].
 // A thread takes 16 bytes' worth of columns of one pair.
+#include "device/launch_order.cuh"
 #include "device/piece.cuh"
 #include "device/row_grid.cuh"
 
@@ -11,8 +12,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                   const SOURCE_T* source, i64 part_stride, i64 layer_stride, i64 head_stride, i64 batch_stride,
                   i64 outer_stride, i64 inner_stride, const T* extra, i64 extra_layer_stride, i64 extra_head_stride,
                   i64 extra_batch_stride, i64 extra_outer_stride, i64 extra_inner_stride, int parts, int heads,
-                  int columns, u32 rows, u32 outer, u32 inner) {
-  follow_earlier_kernels();
+                  int columns, u32 rows, u32 outer, u32 inner, u32 independent) {
+  const InTurn in_turn(independent);
   constexpr int kSize = Piece<T>::kSize;
   const GridPlace place = RowGrid{rows, outer, inner, outer, inner}.at(blockIdx.x * THREADS + threadIdx.x);
   if (!place.exists) return;

@@ -1,6 +1,7 @@
 // y[head, u, v] = norm(z[u, v]) w^T + b - inf (1 - mask[v]) in one pass over z. The norm's own weights are folded into
 // w and b. A warpgroup turns each tile through shared memory, in two buffers by turns.
 #include "device/band/panel.cuh"
+#include "device/launch_order.cuh"
 #include "pair/logits.cuh"
 
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -11,8 +12,8 @@ inline constexpr int kTurnedPitch = 4 * (kWarpgroupRows + 4);  // Bytes. The pad
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     pair_logits(WARPKILN_LOGIT_PARAMETERS, const T* z, i64 z_batch_stride, i64 z_outer_stride, i64 z_inner_stride,
-                const T* weights, const float* biases, float eps, u32 rows, u32 outer, u32 inner) {
-  follow_earlier_kernels();
+                const T* weights, const float* biases, float eps, u32 rows, u32 outer, u32 inner, u32 independent) {
+  const InTurn in_turn(independent);
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const LogitWriter writer = WARPKILN_LOGIT_WRITER;
   const RowGrid grid{rows, outer, inner, outer, inner};

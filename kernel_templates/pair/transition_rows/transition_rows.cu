@@ -23,7 +23,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (kStartsFromX) band.unpack_to(results);
     band.normalise<NormKind::layer, AFFINE>(Weights::table(), eps);
     band.ready_for<Product>();
-    add_transition<kChunks>(results, band, weights, [&] { band.load(x, rows_from(row + step)); });
+    add_transition<kChunks>(
+        results, band, weights, [&] { band.load(x, rows_from(row + step)); },
+        [](int, const Sums<2 * CHUNK>&, const Sums<CHUNK>&) {});
     OutputPieces<T, C, PADDED_C> out{rows_from(row), 0};
     if constexpr (RESIDUAL && !kStartsFromX) out.load_residual(x);
     out.store<RESIDUAL && !kStartsFromX>(y, C, results);

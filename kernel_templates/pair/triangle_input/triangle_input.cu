@@ -35,6 +35,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     return own;
   };
   prefetch_rows<K>(x, walk.unpadded(grid, walk.first_row));
+  prefetch_rows<K>(x, walk.unpadded(grid, walk.first_row + walk.row_step));
+  if (AFFINE && threadIdx.x * 8 < K && blockIdx.x == 0) {
+    if (norm_weight != nullptr) prefetch_to_l2(norm_weight + threadIdx.x * 8);
+    if (norm_bias != nullptr) prefetch_to_l2(norm_bias + threadIdx.x * 8);
+  }
   follow_earlier_kernels();
   walk.load_weights(panel, weights);
   LaneRowNumbers own = load_rows(walk.first_row);

@@ -39,8 +39,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   prefetch_rows<C>(x, walk.unpadded(grid, walk.first_row));
   walk.load_weights(gate_panel, gate_weights);
   walk.load_weights(value_panel, value_weights);
-  follow_earlier_kernels();
-  request(walk.first_row);
   if constexpr (BIASED) {
     walk.load_biases(panel_biases, gate_biases);
     walk.load_biases(panel_biases + 4 * PANEL, value_biases);
@@ -49,6 +47,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     GateRows::fill_table<THREADS>(x_table, x_norm_weight, x_norm_bias);
     ValueRows::fill_table<THREADS>(t_table, t_norm_weight, t_norm_bias);
   }
+  follow_earlier_kernels();
+  request(walk.first_row);
   walk.wait_for_panel<WGMMA>();
 
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {

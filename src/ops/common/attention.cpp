@@ -132,11 +132,12 @@ Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
   bindings.insert({{"saved", gradients.statistics},
                    {"statistics", "query_statistics"},
                    {"statistics_map", "query_statistics"},
-                   {"parts", parts.address},
                    {"slices", parts.slices}});
-  const auto pass = [&](const char* name, const Strided& first, const Strided& second) {
+  const auto pass = [&](const std::string& name, const Strided& first, const Strided& second) {
     Params statics = common_statics(builder, *this);
     statics["PASS"] = name;
+    bindings["new_statistics"] = name == "queries" ? "query_statistics" : kNull;
+    bindings["parts"] = name == "bias" ? parts.address : kNull;
     bind_heads(bindings, "first", first);
     bind_heads(bindings, "second", second);
     builder.launch("attention_backward", statics, bindings);

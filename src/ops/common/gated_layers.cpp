@@ -29,6 +29,29 @@ void GatedLayers::forward(PlanBuilder& builder, const std::string& y, const std:
          {{"y", y}, {"y_stride", style_.channel_major ? rows : std::to_string(width_)}}, x, rows, mask);
 }
 
+void GatedLayers::forward_with_factors(PlanBuilder& builder, const Operand& y, const Operand& factors,
+                                       const std::string& x, const std::string& rows) const {
+  Params statics = gates_.gemm_statics(builder);
+  statics.erase("BIAS_T");
+  statics.insert({{"T", builder.statics().at("dtype")},
+                  {"PRECISION", product_precision(builder.statics())},
+                  {"K", depth_},
+                  {"N", width_},
+                  {"FACTORS", std::int64_t{third_ == kNull ? 2 : 3}}});
+  builder.launch(uses_hopper(builder) ? "hidden_factors_hopper" : "hidden_factors_portable", statics,
+                 {{"a", factors.address},
+                  {"b", advanced(factors.address, std::to_string(width_))},
+                  {"c", third_ == kNull ? kNull : advanced(factors.address, std::to_string(2 * width_))},
+                  {"stride", factors.row_stride},
+                  {"h", y.address},
+                  {"h_stride", y.row_stride},
+                  {"x", x},
+                  {"w_a", gates_.weights},
+                  {"w_b", values_.weights},
+                  {"w_c", third_},
+                  {"rows", rows}});
+}
+
 void GatedLayers::backward(PlanBuilder& builder, const Operand& grads, const std::string& x, const std::string& grad_y,
                            const std::string& rows, const std::string& mask) const {
   launch(builder, {{"PASS", "backward"}},

@@ -25,6 +25,9 @@ class GatedLayers {
   /// `mask` is fp32, or null.
   void forward(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
                const std::string& mask = kNull) const;
+  /// Also writes the factors, side by side. For SiLU, with no bias.
+  void forward_with_factors(PlanBuilder& builder, const Operand& y, const Operand& factors, const std::string& x,
+                            const std::string& rows) const;
   /// Writes the gradients of the pre-activations side by side, the gate's first.
   void backward(PlanBuilder& builder, const Operand& grads, const std::string& x, const std::string& grad_y,
                 const std::string& rows, const std::string& mask = kNull) const;

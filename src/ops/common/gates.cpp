@@ -1,5 +1,7 @@
 #include "ops/common/gates.hpp"
 
+#include "ops/common/params.hpp"
+
 namespace warpkiln::detail {
 namespace {
 
@@ -43,6 +45,27 @@ void RowGate::backward(PlanBuilder& builder, const Operand& grad_gate, const std
                {"grad_gate_stride", grad_gate.row_stride},
                {"grad_value", grad_value},
                {"gated", gated}});
+}
+
+void GateGradients::launch(PlanBuilder& builder, const Linear& from_output, const std::string& grad_y,
+                           const std::string& rows) const {
+  const bool has_third = factors.size() > 2;
+  const bool keeps_gated = outputs.size() > factors.size();
+  Params statics = from_output.core_statics(builder);
+  statics.insert({{"SILU", silu}, {"FACTORS", std::ssize(factors)}, {"KEEPS_GATED", keeps_gated}});
+  builder.launch(uses_hopper(builder) ? "gate_gradients_hopper" : "gate_gradients_portable", statics,
+                 {{"grad_a", outputs[0]},
+                  {"grad_b", outputs[1]},
+                  {"grad_c", has_third ? outputs[2] : kNull},
+                  {"h", keeps_gated ? outputs.back() : kNull},
+                  {"grad_y", grad_y},
+                  {"weights", from_output.packed().weights},
+                  {"a", factors[0]},
+                  {"b", factors[1]},
+                  {"c", has_third ? factors[2] : kNull},
+                  {"grad_stride", output_stride},
+                  {"stride", stride},
+                  {"rows", rows}});
 }
 
 }  // namespace warpkiln::detail

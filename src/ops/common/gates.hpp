@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "ops/common/linear.hpp"
 #include "ops/common/norms.hpp"
 
 namespace warpkiln::detail {
@@ -18,6 +19,19 @@ struct RowGate {
   /// `grad_value` may be `grad_y` if there is no padding. `gated`, unless null, receives sigmoid(gate) * value.
   void backward(PlanBuilder& builder, const Operand& grad_gate, const std::string& grad_value,
                 const std::string& grad_y, const std::string& gated = kNull) const;
+};
+
+/// The backward of h = sigmoid(a) * b, or of silu(a) * b * c, together with that of the layer which reads h.
+struct GateGradients {
+  bool silu = false;
+  Strings factors;  // Two or three, whose rows are `stride` apart.
+  std::string stride;
+  Strings outputs;  // The factors' gradients, and then perhaps h.
+  std::string output_stride;
+
+  /// `from_output` is the layer transposed, for the GEMM core.
+  void launch(PlanBuilder& builder, const Linear& from_output, const std::string& grad_y,
+              const std::string& rows) const;
 };
 
 /// Binds the arguments `dropout` and its strides.

@@ -92,44 +92,39 @@ void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& 
     RowNorm{norm, grid, depth_}.forward(builder, RowView::plain(grid, {spare, stride}),
                                         RowView::plain(grid, {x, stride}));
   }
-  run_scaled(builder, y, norm.kind == "none" ? x : spare, rows, {}, residual);
-}
-
-void Linear::run_strided(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const {
-  launch_on_core(builder, y, x, rows, {}, kNull, false);
-}
-
-void Linear::run_detached(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const {
-  launch_on_core(builder, y, x, rows, {}, kNull, true);
-}
-
-void Linear::run_scaled(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
-                        const Scale& scale, const std::string& residual) const {
-  launch_on_core(builder, y, {x, std::to_string(depth_)}, rows, scale, residual, false);
+  run_on_core(builder, y, {norm.kind == "none" ? x : spare, std::to_string(depth_)}, rows, {.residual = residual});
 }
 
 std::string Linear::second_weights() const {
   return second_ != kNull ? second_ : advanced(packed_.weights, std::to_string(part_width_ * depth_));
 }
 
-void Linear::launch_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
-                            const Scale& scale, const std::string& residual, bool detached) const {
-  const std::int64_t layers = second_ == kNull ? 1 : 2;
+Params Linear::core_statics(const PlanBuilder& builder) const {
   Params statics = packed_.gemm_statics(builder);
+  statics.erase("BIAS_T");
   statics.insert({{"T", builder.statics().at("dtype")},
                   {"PRECISION", product_precision(builder.statics())},
                   {"K", depth_},
-                  {"N", width_ / layers},
-                  {"LAYERS", layers},
-                  {"TRANSPOSED", transposed_},
+                  {"N", second_ == kNull ? width_ : part_width_},
+                  {"TRANSPOSED", transposed_}});
+  return statics;
+}
+
+void Linear::run_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
+                         const Epilogue& epilogue) const {
+  const auto& [scale, residual, unscaled] = epilogue;
+  Params statics = core_statics(builder);
+  statics.merge(packed_.gemm_statics(builder));
+  statics.insert({{"LAYERS", std::int64_t{second_ == kNull ? 1 : 2}},
+                  {"KEEPS_UNSCALED", unscaled != kNull},
                   {"BIASED", packed_.biased},
                   {"SCALE", scale.address == kNull ? "none"
                             : scale.sigmoid        ? "sigmoid"
                                                    : "plain"},
                   {"RESIDUAL", residual != kNull}});
-  if (uses_hopper(builder)) statics["DETACHED"] = detached;
   builder.launch(uses_hopper(builder) ? "linear_hopper" : "linear_portable", statics,
                  {{"y", y},
+                  {"unscaled", unscaled},
                   {"x", x.address},
                   {"x_stride", x.row_stride},
                   {"rows", rows},

@@ -34,11 +34,6 @@ class Linear {
   /// y = norm(x) w^T + bias + residual. All are contiguous. A norm that cannot be fused goes through `spare`.
   void run(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
            const std::string& residual = kNull, const Norm& norm = {}, const std::string& spare = kNull) const;
-  /// The same with no norm, on the GEMM core, for rows of x that need only be aligned.
-  void run_strided(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const;
-  /// That again, for a launch that may run beside those before it, back to the last that is not detached, which must
-  /// not be empty. It neither reads nor writes what they write, nor writes what they read.
-  void run_detached(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows) const;
 
   /// A factor [batch, length, width] for rows [batch, samples, length].
   struct Scale {
@@ -47,17 +42,22 @@ class Linear {
     std::string samples = "1";
     std::string length = "1";
   };
-  /// y = scale * (x w^T + bias) + residual, on the GEMM core.
-  void run_scaled(PlanBuilder& builder, const std::string& y, const std::string& x, const std::string& rows,
-                  const Scale& scale, const std::string& residual) const;
+  struct Epilogue {
+    Scale scale{};
+    std::string residual = kNull;
+    std::string unscaled = kNull;  // Receives x w^T + bias, if there is a scale.
+  };
+  /// y = scale * (x w^T + bias) + residual, on the GEMM core, for rows of x that need only be aligned.
+  void run_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
+                   const Epilogue& epilogue) const;
+  /// The statics that the GEMM core's templates need for one layer without a bias.
+  Params core_statics(const PlanBuilder& builder) const;
 
   /// The weights of the second of two layers.
   std::string second_weights() const;
 
  private:
   Linear() = default;
-  void launch_on_core(PlanBuilder& builder, const std::string& y, const Operand& x, const std::string& rows,
-                      const Scale& scale, const std::string& residual, bool detached) const;
 
   PackedWeights packed_;
   std::string second_ = kNull;  // If the second layer does not follow the first in `packed_`.

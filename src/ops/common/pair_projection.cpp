@@ -7,6 +7,9 @@ namespace {
 
 using Bindings = PlanBuilder::Bindings;
 
+/// Up to here, pair_logits_backward has the registers to sum the weights' gradients itself.
+constexpr std::int64_t kMostHeadsSummed = 16;
+
 void bind_logits(Bindings& bindings, const std::string& prefix, const Strided& logits) {
   bind_strides(bindings, prefix, {"layer", "head", "batch", "outer", "inner"}, logits.strides);
 }
@@ -164,9 +167,16 @@ void PairProjectionBackward::run(PlanBuilder& builder, const RowGrid& grid, cons
   const Operand grads{scratch(builder, "grad_projected", grid.rows() + " * " + height), height};
   gradients.gather(builder, grid, RowView::plain(grid, grads), weight_.rows / weight_.layer_rows);
   const bool wants_weights = grad_weight_ != kNull || grad_bias_ != kNull || weight_.folded.wants_gradients();
+  if (fused_ && wants_weights && weight_.rows <= kMostHeadsSummed) {
+    Parts parts{kNull, fmt::format("min(sm_count, ceil_div({}, 64))", grid.rows()),
+                std::to_string(kMostHeadsSummed * (weight_.columns + 1))};
+    parts.reserve(builder, "folded");
+    launch_fused(builder, grid, z, grads, kNull, parts.address, grad_z);
+    return unfold(builder, parts, parts, kMostHeadsSummed * weight_.columns);
+  }
   if (fused_) {
     const std::string normed = wants_weights ? scratch(builder, "normed_again", grid.rows() + " * " + width) : kNull;
-    launch_fused(builder, grid, z, grads, normed, grad_z);
+    launch_fused(builder, grid, z, grads, normed, kNull, grad_z);
     if (wants_weights) weight_gradients(builder, grid, {normed, width}, grads);
     return;
   }
@@ -182,28 +192,40 @@ void PairProjectionBackward::run(PlanBuilder& builder, const RowGrid& grid, cons
 }
 
 void PairProjectionBackward::launch_fused(PlanBuilder& builder, const RowGrid& grid, const RowView& z,
-                                          const Operand& grads, const std::string& normed,
+                                          const Operand& grads, const std::string& normed, const std::string& parts,
                                           const std::string& grad_z) const {
   Params statics = band_statics(builder);
-  statics.insert({{"K", weight_.columns}, {"N", grads.row_stride}, {"CENTRED", weight_.folded.kind == "layer"}});
+  statics.insert({{"K", weight_.columns},
+                  {"N", grads.row_stride},
+                  {"CENTRED", weight_.folded.kind == "layer"},
+                  {"SUMS", parts != kNull}});
   Bindings bindings = pair_bindings(builder, grid, z, packed_);
-  bindings.insert({{"grad_z", grad_z}, {"normed", normed}, {"grads", grads.address}});
+  bindings.insert({{"grad_z", grad_z}, {"normed", normed}, {"parts", parts}, {"grads", grads.address}});
   builder.launch("pair_logits_backward", statics, bindings);
 }
 
 void PairProjectionBackward::weight_gradients(PlanBuilder& builder, const RowGrid& grid, const Operand& normed,
                                               const Operand& grads) const {
-  const auto total = [&](const std::string& name, const Parts& parts) {
-    builder.buffer(name, fmt::format("({}) * 4", parts.width), PlanBuilder::Phase::run);
-    parts.finish(builder, name, "0", parts.width, f32);
+  const Parts of_weights =
+      weight_gradient_parts(builder, "folded_w", grads, normed, grid.rows(), grads.row_stride, normed.row_stride);
+  unfold(builder, of_weights, column_sum_parts(builder, "folded_b", grads, grid.rows(), grads.row_stride), 0);
+}
+
+void PairProjectionBackward::unfold(PlanBuilder& builder, const Parts& of_weights, const Parts& of_biases,
+                                    std::int64_t first_bias) const {
+  Totals totals;
+  const auto total = [&](const std::string& name, const Parts& parts, std::int64_t first, std::int64_t count) {
+    builder.buffer(name, std::to_string(4 * count), PlanBuilder::Phase::run);
+    totals.add(parts, name, std::to_string(first), std::to_string(count));
   };
-  total("grad_folded_w",
-        weight_gradient_parts(builder, "folded_w", grads, normed, grid.rows(), grads.row_stride, normed.row_stride));
-  total("grad_folded_b", column_sum_parts(builder, "folded_b", grads, grid.rows(), grads.row_stride));
+  const std::int64_t height = round_up(weight_.rows, 16);
+  total("grad_folded_w", of_weights, 0, height * weight_.columns);
+  total("grad_folded_b", of_biases, first_bias, height);
+  totals.launch(builder, f32);
   builder.launch("unfold_norm", {{"T", builder.statics().at("weight_dtype")}},
                  {{"layers", std::to_string(weight_.rows / weight_.layer_rows)},
                   {"layer_rows", std::to_string(weight_.layer_rows)},
-                  {"columns", normed.row_stride},
+                  {"columns", std::to_string(weight_.columns)},
                   {"grad_w", grad_weight_},
                   {"grad_b", grad_bias_},
                   {"grad_gamma", weight_.folded.grad_weight},

@@ -75,8 +75,10 @@ class PairProjectionBackward {
 
  private:
   void launch_fused(PlanBuilder& builder, const RowGrid& grid, const RowView& z, const Operand& grads,
-                    const std::string& normed, const std::string& grad_z) const;
+                    const std::string& normed, const std::string& parts, const std::string& grad_z) const;
   void weight_gradients(PlanBuilder& builder, const RowGrid& grid, const Operand& normed, const Operand& grads) const;
+  /// From the parts of the gradients of the folded weights, and of the biases from column `first_bias` on.
+  void unfold(PlanBuilder& builder, const Parts& of_weights, const Parts& of_biases, std::int64_t first_bias) const;
 
   Weight weight_;
   std::string grad_weight_;

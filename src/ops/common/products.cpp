@@ -51,7 +51,6 @@ void launch_matmul(PlanBuilder& builder, const Matmul& product, Params statics) 
                   {"TRANSPOSED_A", product.transposed_a},
                   {"TRANSPOSED_B", product.transposed_b},
                   {"ALIGNED_OUTPUT", product.aligned_output}});
-  if (hopper) statics["DETACHED"] = product.detached;
   if (!hopper) statics["RAW_B"] = product.raw_b && !product.transposed_b && element_bytes(builder) == 4;
   builder.launch(hopper ? "matmul_hopper" : "matmul_portable", statics,
                  {{"rows", product.rows},
@@ -130,11 +129,9 @@ void Totals::launch(PlanBuilder& builder, std::optional<DType> dtype) const {
 }
 
 Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
-                            const std::string& rows, const std::string& height, const std::string& depth,
-                            bool detached) {
+                            const std::string& rows, const std::string& height, const std::string& depth) {
   Matmul product{{kNull, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
-  product.detached = detached;
   product.batch = depth_slices(builder, product);
   Parts parts{kNull, product.batch, fmt::format("({}) * ({})", height, depth)};
   parts.reserve(builder, name);
@@ -147,8 +144,9 @@ void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const O
                            const std::string& rows, const std::string& height, const std::string& depth) {
   Matmul product{{out, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
-  product.detached = true;
-  launch_matmul(builder, product, {{"OUT_T", builder.statics().at("weight_dtype")}});
+  Params statics{{"OUT_T", builder.statics().at("weight_dtype")}};
+  if (suits_hopper(builder, product)) statics["LARGE_TILES"] = true;
+  launch_matmul(builder, product, statics);
 }
 
 Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const std::string& rows,
@@ -161,12 +159,12 @@ Parts column_sum_parts(PlanBuilder& builder, const std::string& name, const Oper
 }
 
 Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
-                            const Operand& input, const std::string& rows, std::int64_t depth, bool detached) {
+                            const Operand& input, const std::string& rows, std::int64_t depth) {
   Totals totals;
   if (const WantedRun run(builder, layers, &Layer::weight); !run.shares.empty()) {
     run.add_to(totals,
                weight_gradient_parts(builder, run.shares[0].out, run.of(grads), input, rows, std::to_string(run.width),
-                                     std::to_string(depth), detached),
+                                     std::to_string(depth)),
                depth);
   }
   if (const WantedRun run(builder, layers, &Layer::bias); !run.shares.empty()) {

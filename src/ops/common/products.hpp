@@ -23,7 +23,6 @@ struct Matmul {
   bool transposed_b = false;
   bool raw_b = false;  // In fp32, b is not yet rounded or split for TF32.
   bool aligned_output = true;
-  bool detached = false;  // As for `Linear::run_detached`.
 
   void launch(PlanBuilder& builder) const;
 };
@@ -63,10 +62,9 @@ class Totals {
 
 /// `grads` [rows, height]^T `input` [rows, depth].
 Parts weight_gradient_parts(PlanBuilder& builder, const std::string& name, const Operand& grads, const Operand& input,
-                            const std::string& rows, const std::string& height, const std::string& depth,
-                            bool detached = false);
-/// The same in one piece, straight into `out`, of the weights' dtype. It leaves SMs idle, so it is detached, as in
-/// `Linear::run_detached`, for other products to run beside it.
+                            const std::string& rows, const std::string& height, const std::string& depth);
+/// The same in one piece, straight into `out`, of the weights' dtype. It leaves SMs idle, for the
+/// independent launches after it to take.
 void whole_weight_gradient(PlanBuilder& builder, const std::string& out, const Operand& grads, const Operand& input,
                            const std::string& rows, const std::string& height, const std::string& depth);
 /// The column sums of `grads` [rows, columns].
@@ -83,10 +81,9 @@ struct Layer {
 /// Writes the wanted gradients of layers that read `input` [rows, depth], from those of their outputs side by side.
 void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
                      const std::string& rows, std::int64_t depth);
-/// The same, but for the last launch. `detached` is for the product, as in `Linear::run_detached`.
+/// The same, but for the last launch.
 [[nodiscard]] Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
-                                          const Operand& input, const std::string& rows, std::int64_t depth,
-                                          bool detached = false);
+                                          const Operand& input, const std::string& rows, std::int64_t depth);
 
 /// out [columns], of `dtype`, = the sum of the `rows` rows of the fp32 matrix `parts`.
 void sum_parts(PlanBuilder& builder, const std::string& out, DType dtype, const Operand& parts, const std::string& rows,

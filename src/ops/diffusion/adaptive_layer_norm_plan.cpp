@@ -59,7 +59,7 @@ class AdaptiveLayerNorm {
     if (reaches_cond) to_cond.run(builder_, grad_normed, grads.address, cond_rows_);
     cond_norm.backward(builder_, rows(wanted(builder_, "cond")), rows(cond_), rows(grad_normed), kNull,
                        layer_gradient_parts(builder_, {{"w_scale", "b_scale", width_}, {"w_shift", "", width_}}, grads,
-                                            {normed, "Cc"}, cond_rows_, depth_, reaches_cond));
+                                            {normed, "Cc"}, cond_rows_, depth_));
   }
 
  private:

@@ -11,6 +11,11 @@ namespace {
 using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+  const auto kept = [](const char* name, const char* doc, const char* channels) {
+    TensorSpec spec = of_samples(saved(optional(output(name, doc, {}))), channels);
+    spec.differentiable = false;
+    return spec;
+  };
   return {of_samples(activation("x", "The input", {}), "C"),
           shared_by_samples(activation("cond", "The conditioning", {}), "Cc"),
           weights("w_a", "The hidden gate's weights", {"hidden", "C"}),
@@ -20,7 +25,9 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           bias("b_g", "Goes with w_g", {"C"}),
           of_samples(optional(activation("residual", "Is added to the result", {})), "C"),
           optional(weights("w_c", "Makes a third factor of the hidden channels", {"hidden", "C"})),
-          of_samples(output("y", "The output", {}), "C")};
+          of_samples(output("y", "The output", {}), "C"),
+          kept("factors", "For the backward: w_a x, w_b x, and w_c x or else the hidden channels", "3*hidden"),
+          kept("update", "For the backward: the result before its gate", "C")};
 }
 
 double flops(const Params& params) {
@@ -29,12 +36,22 @@ double flops(const Params& params) {
          (layers * amount(params, "S") * amount(params, "hidden") + amount(params, "B") * amount(params, "Cc"));
 }
 
-Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
+Array side_by_side(Tape& tape, std::vector<Array> parts) {
+  for (Array& part : parts) part = tape.select(part, {2, 0, 1});
+  return tape.select(concatenate(tape, parts), {1, 2, 0});
+}
+
+Array maths(Tape& tape, const Params& params, const std::string& result, const Grid& grid) {
   const Array x = tape.read("x", own_rows(grid));
-  Array hidden = silu_gate(tape, linear(tape, x, tape.read("w_a")), linear(tape, x, tape.read("w_b")));
-  if (const Array w_c = tape.read("w_c")) hidden = multiply(tape, hidden, linear(tape, x, w_c));
+  std::vector<Array> factors{linear(tape, x, tape.read("w_a")), linear(tape, x, tape.read("w_b"))};
+  Array hidden = silu_gate(tape, factors[0], factors[1]);
+  if (const Array w_c = tape.read("w_c")) hidden = multiply(tape, hidden, factors.emplace_back(linear(tape, x, w_c)));
+  if (factors.size() < 3) factors.push_back(hidden);
+  if (result == "factors") return side_by_side(tape, factors);
+  const Array update = linear(tape, hidden, tape.read("w_s"));
+  if (result == "update") return update;
   const Array gate = linear(tape, tape.read("cond", shared_rows(params, grid)), tape.read("w_g"), tape.read("b_g"));
-  const Array y = sigmoid_gate(tape, gate, linear(tape, hidden, tape.read("w_s")));
+  const Array y = sigmoid_gate(tape, gate, update);
   const Array residual = tape.read("residual", own_rows(grid));
   return residual ? add(tape, residual, y) : y;
 }
@@ -45,17 +62,18 @@ OpDescription::Cases cases() {
                      {"", {{"x", padded()}, {"residual", padded()}, {"w_a", padded()}}},
                      {"", {{"cond", unaligned()}, {"w_s", unaligned()}, {"b_g", shifted()}}},
                      {"", {{"x", ordered({1, 0, 2})}, {"cond", broadcast({0})}, {"w_g", reversed()}}}};
+  const Factor saving{"", "has_factors=true has_update=true", "has_factors=true", "has_update=true"};
   const auto family = [&](std::size_t count, const Factor& shapes) {
     return mix_cases(count, {shapes, all_modes(), sample_counts(), views, weight_dtypes(), on_or_off("has_residual"),
-                             on_or_off("has_b_g"), on_or_off("has_w_c")});
+                             on_or_off("has_b_g"), on_or_off("has_w_c"), saving});
   };
   std::vector<OpCase> small =
       family(9, {"C=128 Cc=128 hidden=256", "C=8 Cc=24 hidden=8", "C=72 Cc=40 hidden=200", "C=32 Cc=120 hidden=64"});
   append(small, family(9, {"C=768 Cc=384 hidden=1536", "C=136 Cc=520 hidden=72", "C=1024 Cc=1024 hidden=4096",
                            "C=64 Cc=136 hidden=128"}));
-  append(small, listed_cases({"backend=hopper C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_residual=true",
+  append(small, listed_cases({"C=128 Cc=128 hidden=256 B=1 U=5501 dtype=f32 has_factors=true has_update=true",
                               "backend=hopper C=128 Cc=128 hidden=256 B=5 U=5501", "backend=hopper B=1 U=193 dtype=f32",
-                              "backend=hopper B=1 U=193 has_w_c=true",
+                              "backend=hopper B=1 U=193 has_w_c=true has_factors=true has_update=true",
                               "backend=hopper C=128 Cc=128 hidden=256 B=1 U=1101 dtype=f32 has_w_c=true",
                               "U=0 has_residual=true", "S=0 B=2 U=5 dtype=f32"}));
   return {small,

@@ -1,6 +1,7 @@
 // Up to 128 channels, one kernel keeps the hidden channels and the gate in registers. Wider rows take three products,
 // the last of which applies the gate.
 #include "ops/common/gated_layers.hpp"
+#include "ops/common/gates.hpp"
 #include "ops/common/linear.hpp"
 #include "ops/common/params.hpp"
 #include "ops/common/products.hpp"
@@ -28,72 +29,68 @@ class ConditionedTransition {
   void forward() {
     const std::string residual = contiguous_input(builder_, "residual");
     if (std::max(width_, depth_) <= kWidestFused && !has_third()) return launch_fused(residual);
-    const GatedLayers up(packer_, weight("w_a"), weight("w_b"), {.silu = true},
-                         has_third() ? std::optional(weight("w_c")) : std::nullopt);
+    const GatedLayers up = up_layers();
     const Linear to_gate(packer_, {gate_}, kNoBands);
     const Linear down(packer_, {weight("w_s")}, kNoBands);
     packer_.launch();
-    up.forward(builder_, scratch(builder_, "h", "S * U * hidden"), x_, kSampleRows);
+    const std::string factors = given(builder_, "factors");
+    Operand h = last_third(factors);
+    if (factors == kNull || has_third()) h = {scratch(builder_, "h", "S * U * hidden"), "hidden"};
+    if (factors == kNull) {
+      up.forward(builder_, h.address, x_, kSampleRows);
+    } else {
+      up.forward_with_factors(builder_, h, {factors, kFactors}, x_, kSampleRows);
+    }
     // The gate takes the SMs that the last wave of the hidden channels leaves idle.
-    to_gate.run_detached(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), {cond_, "Cc"},
-                         "(S > 0 ? " + cond_rows_ + " : 0)");
-    down.run_scaled(builder_, "y", "h", kSampleRows, shared_scale("logits", true), residual);
+    to_gate.run(builder_, scratch(builder_, "logits", cond_rows_ + " * C"), cond_, cond_rows_);
+    down.run_on_core(builder_, "y", h, kSampleRows,
+                     {shared_scale("logits", true), residual, given(builder_, "update")});
   }
 
   void backward() {
     const std::string grad_y = contiguous_input(builder_, "grad_y");
-    std::vector<Weight> factors{weight("w_a"), weight("w_b")};
-    std::vector<Layer> layers{{"w_a", "", hidden_}, {"w_b", "", hidden_}};
-    if (has_third()) {
-      factors.push_back(weight("w_c"));
-      layers.push_back({"w_c", "", hidden_});
-    }
-    const std::int64_t width = std::ssize(factors) * hidden_;
-    std::vector<PackedWeights> up;
-    up.reserve(factors.size());
-    for (const Weight& factor : factors) up.push_back(packer_.for_gemm(factor));
-    const Linear down(packer_, {weight("w_s")}, kNoBands);
+    std::string factors = contiguous_input(builder_, "factors");
+    std::string update = contiguous_input(builder_, "update");
+    std::vector<Weight> up_weights;
+    for (const Layer& layer : factor_layers()) up_weights.push_back(weight(layer.weight));
+    std::optional<std::pair<GatedLayers, Linear>> again;
+    if (factors == kNull) again = {up_layers(), Linear(packer_, {weight("w_s")}, kNoBands)};
     const Linear to_gate(packer_, {gate_}, kNoBands);
-    const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_);
-    const Linear to_input = Linear::transposed(packer_, factors, width);
+    const Linear to_hidden = Linear::transposed(packer_, {weight("w_s")}, width_, kNoBands);
+    const Linear to_input = Linear::transposed(packer_, up_weights, std::ssize(up_weights) * hidden_);
     const Linear to_cond = Linear::transposed(packer_, {gate_}, width_);
     packer_.launch();
 
-    const Modulation gating{width_, "sigmoid"};
     const Operand logits{scratch(builder_, "logits", cond_rows_ + " * C"), "C"};
-    const Operand grad_update{scratch(builder_, "grad_update", "S * U * C"), "C"};
-    const std::string stride = std::to_string(width + hidden_);
-    const Operand grads{scratch(builder_, "grads_and_h", "S * U * " + stride), stride};
-    const Operand h{advanced(grads.address, std::to_string(width)), stride};
-    const std::string spare = scratch(builder_, "spare", "S * U * max(hidden, C)");  // grad_h, and then the update.
-    to_gate.run(builder_, logits.address, cond_, cond_rows_);
-    gating.forward(builder_, grad_update.address, grad_y, logits);
-    pass_residual_gradient(builder_, grad_y, "C");
-    to_hidden.run(builder_, spare, grad_update.address, kSampleRows);
-    launch_hidden_gradients(grads.address, up, spare);
-
-    // These products are independent, and each takes the SMs that those before it leave.
-    if (makes_whole_gradients()) {
-      to_input.run_strided(builder_, "grad_x", grads, kSampleRows);
-      launch_whole_gradients(layers, grads, grad_update, h);
-      down.run_detached(builder_, spare, h, kSampleRows);
-    } else {
-      down.run_strided(builder_, spare, h, kSampleRows);
-      if (wanted(builder_, "x") != kNull) to_input.run_detached(builder_, "grad_x", grads, kSampleRows);
-      Totals totals = layer_gradient_parts(builder_, layers, grads, {x_, "C"}, kSampleRows, width_, true);
-      totals.add(layer_gradient_parts(builder_, {{"w_s", "", width_}}, grad_update, h, kSampleRows, hidden_, true));
-      totals.launch(builder_);
-    }
-
     const Operand grad_logits{scratch(builder_, "grad_logits", cond_rows_ + " * C"), "C"};
-    gating.backward(builder_, kNull, spare, grad_y, logits, grad_logits);
+    const Operand grad_update{scratch(builder_, "grad_update", "S * U * C"), "C"};
+    to_gate.run(builder_, logits.address, cond_, cond_rows_);
+    // With a third factor, the hidden channels are not saved, but made again beside the factors' gradients.
+    const std::string stride = std::to_string((has_third() ? 4 : 2) * hidden_);
+    const Operand grads{scratch(builder_, "grads", "S * U * " + stride), stride};
+    if (again) factors = scratch(builder_, "factors_again", std::string("S * U * ") + kFactors);
+    const Operand h = has_third() ? Operand{advanced(grads.address, kFactors), stride} : last_third(factors);
+    if (again) {
+      update = grad_update.address;
+      again->first.forward_with_factors(builder_, h, {factors, kFactors}, x_, kSampleRows);
+      again->second.run_on_core(builder_, update, h, kSampleRows, {});
+    }
+    pass_residual_gradient(builder_, grad_y, "C");
+    Modulation{width_, "sigmoid"}.backward(builder_, grad_update.address, update, grad_y, logits, grad_logits);
+    gate_gradients(factors, grads).launch(builder_, to_hidden, grad_update.address, kSampleRows);
+
+    // Each launch from here on takes the SMs that those before it leave.
+    Totals totals =
+        layer_gradient_parts(builder_, {{"w_g", "b_g", width_}}, grad_logits, {cond_, "Cc"}, cond_rows_, depth_);
     if (wanted(builder_, "cond") != kNull) to_cond.run(builder_, "grad_cond", grad_logits.address, cond_rows_);
-    layer_gradient_parts(builder_, {{"w_g", "b_g", width_}}, grad_logits, {cond_, "Cc"}, cond_rows_, depth_,
-                         wanted(builder_, "cond") != kNull)
-        .launch(builder_);
+    totals.add(weight_gradients(grads, grad_update, h));
+    if (makes_whole_gradients()) totals.launch(builder_);
+    if (wanted(builder_, "x") != kNull) to_input.run_on_core(builder_, "grad_x", grads, kSampleRows, {});
+    if (!makes_whole_gradients()) totals.launch(builder_);
   }
 
  private:
+  static constexpr const char* kFactors = "3 * hidden";
   static constexpr std::int64_t kWidestFused = 128;
   /// Weights of this many elements have enough tiles between them that their gradients need not be made in slices.
   static constexpr std::int64_t kLeastForWholeGradients = std::int64_t{1} << 20;
@@ -101,23 +98,30 @@ class ConditionedTransition {
   Weight weight(const std::string& name) const { return Weight::of(builder_, name); }
   bool has_third() const { return given(builder_, "w_c") != kNull; }
 
-  void launch_hidden_gradients(const std::string& out, const std::vector<PackedWeights>& up,
-                               const std::string& grad_h) {
-    Params statics = up.front().gemm_statics(builder_);
-    statics.erase("BIAS_T");
-    statics.insert({{"T", builder_.statics().at("dtype")},
-                    {"PRECISION", product_precision(builder_.statics())},
-                    {"K", width_},
-                    {"N", hidden_},
-                    {"FACTORS", std::ssize(up)}});
-    builder_.launch(uses_hopper(builder_) ? "hidden_gradients_hopper" : "hidden_gradients_portable", statics,
-                    {{"out", out},
-                     {"x", x_},
-                     {"w_a", up[0].weights},
-                     {"w_b", up[1].weights},
-                     {"w_c", up.back().weights},
-                     {"grad_h", grad_h},
-                     {"rows", kSampleRows}});
+  std::vector<Layer> factor_layers() const {
+    std::vector<Layer> layers{{"w_a", "", hidden_}, {"w_b", "", hidden_}};
+    if (has_third()) layers.push_back({"w_c", "", hidden_});
+    return layers;
+  }
+
+  GatedLayers up_layers() {
+    return {packer_,
+            weight("w_a"),
+            weight("w_b"),
+            {.silu = true},
+            has_third() ? std::optional(weight("w_c")) : std::nullopt};
+  }
+
+  static Operand last_third(const std::string& factors) { return {advanced(factors, "2 * hidden"), kFactors}; }
+
+  GateGradients gate_gradients(const std::string& factors, const Operand& grads) const {
+    const auto columns = [](const std::string& address, int count) {
+      Strings all;
+      for (int part = 0; part < count; ++part) all.push_back(advanced(address, std::to_string(part) + " * hidden"));
+      return all;
+    };
+    return {true, columns(factors, has_third() ? 3 : 2), kFactors, columns(grads.address, has_third() ? 4 : 2),
+            grads.row_stride};
   }
 
   bool makes_whole_gradients() const {
@@ -125,9 +129,14 @@ class ConditionedTransition {
            width_ * hidden_ >= kLeastForWholeGradients;
   }
 
-  void launch_whole_gradients(const std::vector<Layer>& layers, Operand grads, const Operand& grad_update,
-                              const Operand& h) {
-    for (const Layer& layer : layers) {
+  /// Of the transition's own layers.
+  Totals weight_gradients(Operand grads, const Operand& grad_update, const Operand& h) {
+    if (!makes_whole_gradients()) {
+      Totals totals = layer_gradient_parts(builder_, {{"w_s", "", width_}}, grad_update, h, kSampleRows, hidden_);
+      totals.add(layer_gradient_parts(builder_, factor_layers(), grads, {x_, "C"}, kSampleRows, width_));
+      return totals;
+    }
+    for (const Layer& layer : factor_layers()) {
       if (const std::string out = wanted(builder_, layer.weight); out != kNull) {
         whole_weight_gradient(builder_, out, grads, {x_, "C"}, kSampleRows, "hidden", "C");
       }
@@ -136,6 +145,7 @@ class ConditionedTransition {
     if (const std::string out = wanted(builder_, "w_s"); out != kNull) {
       whole_weight_gradient(builder_, out, grad_update, h, kSampleRows, "C", "hidden");
     }
+    return {};
   }
 
   void launch_fused(const std::string& residual) {
@@ -148,11 +158,18 @@ class ConditionedTransition {
     const std::string down = packer_.stack({weight("w_s")}, width, streamed, Packing::for_bands()).weights;
     packer_.launch();
     Params statics = band_statics(builder_);
-    statics.insert({{"C", width_}, {"K", depth_}, {"HIDDEN", streamed}, {"RESIDUAL", residual != kNull}});
+    statics.insert({{"C", width_},
+                    {"K", depth_},
+                    {"HIDDEN", streamed},
+                    {"RESIDUAL", residual != kNull},
+                    {"KEPT", given(builder_, "factors") == kNull ? 0 : hidden_},
+                    {"KEEPS_UPDATE", given(builder_, "update") != kNull}});
     builder_.launch("conditioned_rows", statics,
                     with_samples({{"up_map", up},
                                   {"down_map", down},
                                   {"y", "y"},
+                                  {"factors", given(builder_, "factors")},
+                                  {"update", given(builder_, "update")},
                                   {"x", x_},
                                   {"cond", cond_},
                                   {"up", up},
@@ -182,7 +199,9 @@ Strings backward_variant_tests(const Params& statics, const Planner::Tensors& te
 }  // namespace
 
 Planner conditioned_transition_planner() {
-  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable"}, false),
+  return {with_layer_templates({"conditioned_rows", "gated_gemm_hopper", "gated_gemm_portable", "hidden_factors_hopper",
+                                "hidden_factors_portable"},
+                               false),
           {"aligned", "plain_weights", "per_sample"},
           conditioned_variant_tests,
           sample_requirements,
@@ -190,13 +209,13 @@ Planner conditioned_transition_planner() {
 }
 
 Planner conditioned_transition_backward_planner() {
-  return {
-      with_layer_templates(
-          {"modulate_rows", "modulate_rows_backward", "hidden_gradients_hopper", "hidden_gradients_portable"}, true),
-      {"aligned", "plain_weights", "per_sample"},
-      backward_variant_tests,
-      sample_requirements,
-      [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
+  return {with_layer_templates({"modulate_rows_backward", "hidden_factors_hopper", "hidden_factors_portable",
+                                "gate_gradients_hopper", "gate_gradients_portable"},
+                               true),
+          {"aligned", "plain_weights", "per_sample"},
+          backward_variant_tests,
+          sample_requirements,
+          [](PlanBuilder& builder) { ConditionedTransition(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail

@@ -30,13 +30,13 @@ class GatedProjection {
       layer.run(builder_, "y", pack_and_gate(), kSampleRows, residual);
     } else {
       const Linear layer(packer_, {weight_}, kNoBands);
-      layer.run_scaled(builder_, "y", pack_and_gate(), kSampleRows, shared_scale(dropout_, false), residual);
+      layer.run_on_core(builder_, "y", {pack_and_gate(), "C"}, kSampleRows, {shared_scale(dropout_, false), residual});
     }
   }
 
   void backward() {
     std::string grads = contiguous_input(builder_, "grad_y");
-    const Linear to_input = Linear::transposed(packer_, {weight_}, weight_.rows);
+    const Linear to_input = Linear::transposed(packer_, {weight_}, weight_.rows, kNoBands);
     packer_.launch();
     pass_residual_gradient(builder_, grads, "N");
     if (dropout_ != kNull) {
@@ -44,11 +44,12 @@ class GatedProjection {
                                                 {dropout_, "N"});
       grads = "kept";
     }
-    const std::string grad_x = gradient_or_scratch("x");
-    const std::string gated = wanted(builder_, "weight") == kNull ? kNull : scratch(builder_, "gated", "S * U * C");
-    to_input.run(builder_, grad_x, grads, kSampleRows);
-    gate_.backward(builder_, {gradient_or_scratch("gate"), "C"}, grad_x, grad_x, gated);
-    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {gated, "C"}, kSampleRows, weight_.columns);
+    Strings outputs{gradient_or_scratch("gate"), gradient_or_scratch("x")};
+    if (wanted(builder_, "weight") != kNull) outputs.push_back(scratch(builder_, "gated", "S * U * C"));
+    GateGradients{false, {gate_.gate.address, gate_.value.address}, "C", outputs, "C"}.launch(builder_, to_input, grads,
+                                                                                              kSampleRows);
+    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {"gated", "C"}, kSampleRows,
+                    weight_.columns);
   }
 
  private:
@@ -98,7 +99,7 @@ Planner gated_projection_planner() {
 }
 
 Planner gated_projection_backward_planner() {
-  return {with_layer_templates({"gate_rows", "modulate_rows"}, true),
+  return {with_layer_templates({"gate_gradients_hopper", "gate_gradients_portable", "modulate_rows"}, true),
           {"aligned", "plain_weights"},
           layer_variant_tests,
           sample_requirements,

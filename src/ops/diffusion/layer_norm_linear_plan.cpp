@@ -28,16 +28,18 @@ void backward(PlanBuilder& builder) {
   const auto rows = [&](const std::string& address) { return RowView::plain(norm.grid, {address, "C"}); };
   const std::string x = contiguous_input(builder, "x");
   const std::string grad_y = contiguous_input(builder, "grad_y");
-  const std::string normed = scratch(builder, "normed", "M * C");  // Then its gradient.
-  if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(normed), rows(x));
-  layer_gradients(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {normed, "C"}, "M", weight.columns);
-  if (wanted(builder, "x") == kNull && !norm.norm.wants_gradients()) return;
-
+  const bool reaches_norm = wanted(builder, "x") != kNull || norm.norm.wants_gradients();
   WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
-  const Linear to_input = Linear::transposed(packer, {weight}, weight.rows);
+  std::optional<Linear> to_input;
+  if (reaches_norm) to_input = Linear::transposed(packer, {weight}, weight.rows);
   packer.launch();
-  to_input.run(builder, normed, grad_y, "M");
-  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows(normed));
+
+  if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(scratch(builder, "normed", "M * C")), rows(x));
+  const Totals totals = layer_gradient_parts(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {"normed", "C"},
+                                             "M", weight.columns);
+  if (!to_input) return totals.launch(builder);
+  to_input->run(builder, scratch(builder, "grad_normed", "M * C"), grad_y, "M");
+  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows("grad_normed"), kNull, totals);
 }
 
 }  // namespace

@@ -64,17 +64,16 @@ void backward(PlanBuilder& builder) {
   to_scale.run(builder, scales.address, cond.address, rows);
   modulation(builder).backward(builder, wanted(builder, "x"), x, contiguous_input(builder, "grad_y"), scales, grads,
                                advanced(grads.address, "C"));
-  const bool reaches_cond = wanted(builder, "cond") != kNull;
-  if (reaches_cond) {
+  if (wanted(builder, "cond") != kNull) {
     const std::string through_gate = from_gate ? scratch(builder, "through_gate", rows + " * Cc") : kNull;
     if (from_gate) from_gate->run(builder, through_gate, grad_gate, rows);
     to_cond.run(builder, "grad_cond", grads.address, rows, through_gate);
   }
   Totals totals = layer_gradient_parts(builder, {{"w_scale", "", scale.rows}, {"w_shift", "", scale.rows}}, grads, cond,
-                                       rows, scale.columns, reaches_cond);
+                                       rows, scale.columns);
   // A sum over no rows writes the zeros that an unused gate leaves.
   totals.add(layer_gradient_parts(builder, {{"w_gate", "", scale.rows}}, {grad_gate, "C"}, cond, from_gate ? rows : "0",
-                                  scale.columns, reaches_cond));
+                                  scale.columns));
   totals.launch(builder);
 }
 

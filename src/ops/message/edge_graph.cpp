@@ -67,23 +67,25 @@ void EdgeGraph::sum_own(const std::string& y, const std::string& edges) const {
   if (y != kNull) launch_sum(*this, y, edges, kNull, kNull);
 }
 
-void EdgeGraph::sum_by_neighbour(const std::string& grad_p) const {
+void EdgeGraph::invert_index(const std::string& stage) const {
   if (wanted(builder, "r") == kNull) return;
   // One warp goes through each slice, and each costs a count for every residue.
   const std::string slices = "max(1, min(min(L * K / 256, 4 * K), 8 * sm_count / max(B, 1)))";
   PlanBuilder::Bindings all = bindings();
   all.insert({{"graphs", "B"}, {"slices", slices}});
   const auto reserve = [&](const std::string& argument, const std::string& count) {
-    builder.buffer(all[argument] = "inverse_" + argument, count + " * 4", PlanBuilder::Phase::run);
+    all[argument] = "inverse_" + argument;
+    if (stage == "count") builder.buffer(all[argument], count + " * 4", PlanBuilder::Phase::run);
   };
   reserve("runs", "B * L * 2");
   reserve("order", kEdges);
   reserve("table", "B * L * " + slices);
   reserve("cursors", "B");
-  for (const char* stage : {"count", "scan", "place"}) {
-    builder.launch("invert_index", {{"INDEX_T", builder.statics().at("index_dtype")}, {"STAGE", stage}}, all);
-  }
-  launch_sum(*this, "grad_r", grad_p, all["runs"], all["order"]);
+  builder.launch("invert_index", {{"INDEX_T", builder.statics().at("index_dtype")}, {"STAGE", stage}}, all);
+}
+
+void EdgeGraph::sum_by_neighbour(const std::string& grad_p) const {
+  if (wanted(builder, "r") != kNull) launch_sum(*this, "grad_r", grad_p, "inverse_runs", "inverse_order");
 }
 
 }  // namespace warpkiln::detail

@@ -27,7 +27,9 @@ struct EdgeGraph {
 
   /// y [B, L, C] = the sum of each residue's own edges.
   void sum_own(const std::string& y, const std::string& edges) const;
-  /// Writes grad_r, if it is wanted.
+  /// These write grad_r, if it is wanted. The stages are `count`, `scan` and `place`; each is short, and waits for the
+  /// one before, so other launches should go between them.
+  void invert_index(const std::string& stage) const;
   void sum_by_neighbour(const std::string& grad_p) const;
 
   PlanBuilder& builder;

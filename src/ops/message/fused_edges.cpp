@@ -19,6 +19,7 @@ void launch_layers(const EdgeGraph& graph, const std::string& kernel, Phase phas
   const PackedWeights packed =
       packer.stack(matrices, tile_width(graph.width), tile_width(graph.width), Packing::for_bands());
   packer.launch();
+  graph.invert_index("count");
   bindings.merge(graph.bindings());
   bindings.insert({{"p", graph.p},
                    {"e", graph.e},
@@ -65,6 +66,8 @@ void plan_fused_edges_backward(const EdgeGraph& graph) {
                  {"hidden", scratch(builder, "hidden", EdgeGraph::planes(later_layers))},
                  {"grads", scratch(builder, "grads", EdgeGraph::planes(later_layers))},
                  {"parts", parts.address}});
+  graph.invert_index("scan");
+  graph.invert_index("place");
 
   Totals totals;
   for (std::size_t index = 0; index < vectors.size(); ++index) {
@@ -79,8 +82,8 @@ void plan_fused_edges_backward(const EdgeGraph& graph) {
     weight_gradient(fmt::format("w_{}", index + 2), advanced("grads", plane), advanced("hidden", plane));
   }
   weight_gradient("w_e", grad_p, graph.e);
-  totals.launch(builder);
   graph.sum_by_neighbour(grad_p);
+  totals.launch(builder);
 }
 
 }  // namespace warpkiln::detail

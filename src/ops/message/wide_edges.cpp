@@ -57,6 +57,7 @@ class WideEdges {
     gradients_of(graph_.layers.front(), grad_p, graph_.e);
     if (grad_e != kNull) backwards_.at("w_e").run(builder_, grad_e, grad_p, EdgeGraph::kEdges, grad_residual);
     graph_.sum_own(wanted(builder_, "q"), grad_p);
+    for (const char* stage : {"count", "scan", "place"}) graph_.invert_index(stage);
     graph_.sum_by_neighbour(grad_p);
   }
 

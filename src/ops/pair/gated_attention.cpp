@@ -72,11 +72,11 @@ void take_projections(PlanBuilder& builder, GatedAttention& module, const Column
 }
 
 /// Softmax ignores what all keys have in common, so their gradients sum to zero. Summing them would give only noise.
-void take_key_biases(PlanBuilder& builder, HeadNorm& norm, Layer& layer) {
+void take_key_biases(PlanBuilder& builder, HeadNorm& norm, Layer& layer, Totals& totals) {
   const std::string grad_bias = wanted(builder, std::exchange(layer.bias, ""));
   if (norm.applies()) norm.balanced_sums = grad_bias;
   const Parts nothing{kNull, "0", kInner};
-  nothing.finish(builder, norm.applies() ? std::exchange(norm.norm.grad_bias, kNull) : grad_bias, "0", kInner);
+  totals.add(nothing, norm.applies() ? std::exchange(norm.norm.grad_bias, kNull) : grad_bias, "0", kInner);
 }
 
 }  // namespace
@@ -110,29 +110,29 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const Linear from_output = Linear::transposed(packer, {Weight::of(builder, "w_o")}, width);
   packer.launch();
 
-  attention.bias = make_bias();
   const RowNorm input_norm{norm, RowGrid::flat(rows), width};
   const auto plain = [&](const std::string& address) { return RowView::plain(input_norm.grid, {address, "C"}); };
   const bool normed = norm.kind != "none";
   const std::string n = normed ? scratch(builder, "n", rows + " * C") : x;
   if (normed) input_norm.forward(builder, plain(n), plain(x));
-  const Columns projected(builder, "projections", rows, input.part_width(), input.width());
-  input.run(builder, projected.address, n, rows);
-  take_projections(builder, *this, projected, true);
   const auto inner_buffer = [&](const char* name) {
     return Operand{scratch(builder, name, rows + " * H * D"), kInner};
   };
   const Operand o = inner_buffer("attended");
+  const Operand grad_o = inner_buffer("grad_attended");
+  const Columns projected(builder, "projections", rows, input.part_width(), input.width());
+  input.run(builder, projected.address, n, rows);
+  from_output.run(builder, grad_o.address, grad_y, rows);
+  attention.bias = make_bias();
+  take_projections(builder, *this, projected, true);
   const std::string statistics = attention.reserve_statistics(builder);
   attention.forward(builder, {heads_of(o), {}, statistics});
 
-  const Operand grad_o = inner_buffer("grad_attended");
   const Operand gated = inner_buffer("gated");
   const Columns grads(builder, "grads", rows, inner, depth);
-  from_output.run(builder, grad_o.address, grad_y, rows);
   RowGate{input_norm.grid, inner, projected[gate], o}.backward(builder, grads[gate], grad_o.address, grad_o.address,
                                                                gated.address);
-  layer_gradients(builder, {{"w_o", "b_o", width}}, {grad_y, "C"}, gated, rows, inner);
+  Totals totals = layer_gradient_parts(builder, {{"w_o", "b_o", width}}, {grad_y, "C"}, gated, rows, inner);
 
   const auto gradient = [&](std::size_t part, const char* name) {
     if (projects(builder)) return heads_of(grads[part]);
@@ -143,16 +143,19 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   if (bias.wanted) bias.take(parts, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
     HeadNorm head_norm(builder, *this, part);
-    if (part == 1 && projects(builder) && !norms_each_head) take_key_biases(builder, head_norm, layers[part]);
+    if (part == 1 && projects(builder) && !norms_each_head) take_key_biases(builder, head_norm, layers[part], totals);
     if (!head_norm.applies()) continue;
     const RowView in_place = HeadNorm::view(grads[part]);
     head_norm.backward(builder, in_place, HeadNorm::view(projected[part]), in_place);
   }
 
-  layer_gradients(builder, layers, grads[0], {n, "C"}, rows, width);
-  if (grad_x == kNull && !norm.wants_gradients()) return;
-  to_input.run(builder, normed ? n : grad_x, grads.address, rows, residual && !normed ? grad_y : kNull);
-  if (normed) input_norm.backward(builder, plain(grad_x), plain(x), plain(n), residual ? grad_y : kNull);
+  totals.add(layer_gradient_parts(builder, layers, grads[0], {n, "C"}, rows, width));
+  if (grad_x == kNull && !norm.wants_gradients()) return totals.launch(builder);
+  // In the place of o if that has room, so that it need not wait for the product that reads n.
+  const std::string grad_n = !normed ? grad_x : inner >= width ? o.address : n;
+  to_input.run(builder, grad_n, grads.address, rows, residual && !normed ? grad_y : kNull);
+  if (!normed) return totals.launch(builder);
+  input_norm.backward(builder, plain(grad_x), plain(x), plain(grad_n), residual ? grad_y : kNull, totals);
 }
 
 Strings gated_attention_templates(Strings own, bool backward) {

@@ -59,9 +59,10 @@ class Transition {
       if (wanted(builder_, "w_s") != kNull) up.forward(builder_, "h", "u", "M");
       to_input.run(builder_, "grad_u", grads.address, "M");
     }
-    norm_.backward(builder_, rows(wanted(builder_, "x")), rows(x_), rows("grad_u"), residual_ ? grad_y : kNull);
-    layer_gradients(builder_, {{"w_s", "", width_}}, {grad_y, "C"}, {"h", "hidden"}, "M", hidden_);
-    layer_gradients(builder_, {{"w_a", "", hidden_}, {"w_b", "", hidden_}}, grads, {"u", "C"}, "M", width_);
+    Totals totals =
+        layer_gradient_parts(builder_, {{"w_a", "", hidden_}, {"w_b", "", hidden_}}, grads, {"u", "C"}, "M", width_);
+    totals.add(layer_gradient_parts(builder_, {{"w_s", "", width_}}, {grad_y, "C"}, {"h", "hidden"}, "M", hidden_));
+    norm_.backward(builder_, rows(wanted(builder_, "x")), rows(x_), rows("grad_u"), residual_ ? grad_y : kNull, totals);
   }
 
  private:

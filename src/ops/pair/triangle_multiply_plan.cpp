@@ -65,7 +65,7 @@ class TriangleMultiply {
     const std::string mask = padded_mask();
     const Operand n = buffer("n", "C");
     const Operand m = buffer("m", "hidden");
-    const Operand gate = buffer("gate", "C");
+    const Operand gate{buffer("gate", "max(C, hidden)").address, "C"};
     const Operand value = buffer("value", "C");
     buffer("ab", "2 * hidden");
     buffer("t", "hidden");
@@ -77,24 +77,25 @@ class TriangleMultiply {
     norm_out_.forward(builder_, RowView::with_padding(grid_, m), t);
     to_value.run(builder_, value.address, m.address, rows_);
 
-    // From here on, gradients take the place of what they are the gradients of.
+    // From here on, gradients take the place of what is no longer needed.
     const Operand grads = buffer("grads", "4 * hidden + C");
     RowGate{grid_, width_, gate, value, view_of(builder_, "dropout_scale")}.backward(
         builder_, {advanced(grads.address, "4 * hidden"), grads.row_stride}, value.address, grad_y);
-    layer_gradients(builder_, {{"p_out_weight", "p_out_bias", width_}}, value, m, rows_, hidden_);
-    from_value.run(builder_, m.address, value.address, rows_);
-    norm_out_.backward(builder_, t, t, RowView::with_padding(grid_, m));
+    const Totals of_output =
+        layer_gradient_parts(builder_, {{"p_out_weight", "p_out_bias", width_}}, value, m, rows_, hidden_);
+    from_value.run(builder_, gate.address, value.address, rows_);
+    norm_out_.backward(builder_, t, t, RowView::with_padding(grid_, {gate.address, "hidden"}), kNull, of_output);
     buffer("grad_ab", "2 * hidden");
     contract_backward();
     gated.backward(builder_, grads, n.address, "grad_ab", rows_, mask);
-    layer_gradients(builder_,
-                    {{"g_in_weight", "g_in_bias", 2 * hidden_},
-                     {"p_in_weight", "p_in_bias", 2 * hidden_},
-                     {"g_out_weight", "g_out_bias", width_}},
-                    grads, n, rows_, width_);
-    to_input.run(builder_, n.address, grads.address, rows_);
-    norm_in_.backward(builder_, unpadded(wanted(builder_, "x")), unpadded(x_), RowView::with_padding(grid_, n),
-                      residual_ ? grad_y : kNull);
+    const Totals of_input = layer_gradient_parts(builder_,
+                                                 {{"g_in_weight", "g_in_bias", 2 * hidden_},
+                                                  {"p_in_weight", "p_in_bias", 2 * hidden_},
+                                                  {"g_out_weight", "g_out_bias", width_}},
+                                                 grads, n, rows_, width_);
+    to_input.run(builder_, value.address, grads.address, rows_);
+    norm_in_.backward(builder_, unpadded(wanted(builder_, "x")), unpadded(x_), RowView::with_padding(grid_, value),
+                      residual_ ? grad_y : kNull, of_input);
   }
 
  private:

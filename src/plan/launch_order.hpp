@@ -1,0 +1,38 @@
+#pragma once
+
+#include <bitset>
+#include <optional>
+
+namespace warpkiln::detail {
+
+/// The tensors and buffers that some launches touch, each as a whole, by the slots of their addresses.
+struct Accesses {
+  using Slots = std::bitset<256>;
+
+  Slots touched;
+  Slots written;  // Among those.
+
+  bool conflict_with(const Accesses& other) const {
+    return (written & other.touched).any() || (touched & other.written).any();
+  }
+};
+
+/// Follows the launches of one call, to find those that need not wait for the ones before them.
+///
+/// A launch that waits lets the next start only once all before it have ended. So all that may still be running is the
+/// last one that waited and those since, and a launch is independent if it conflicts with none of them.
+class LaunchOrder {
+ public:
+  /// The first launch never is, since nothing is known of what came before the call.
+  bool is_independent(const Accesses& next) const { return running_ && !running_->conflict_with(next); }
+
+  void note_launch(const Accesses& accesses, bool independent) {
+    const Accesses others = independent ? running_.value_or(Accesses()) : Accesses();
+    running_ = {others.touched | accesses.touched, others.written | accesses.written};
+  }
+
+ private:
+  std::optional<Accesses> running_;
+};
+
+}  // namespace warpkiln::detail

@@ -1,0 +1,60 @@
+// Which launches of an op are told that they need not wait for those before them.
+#include "launch/fake_gpu.hpp"
+
+namespace warpkiln::test {
+namespace {
+
+using Order = std::vector<std::string>;
+
+struct LaunchOrderOf : FakeGpu {
+  Memory workspace{device_pointer(900), std::size_t{1} << 32};
+  Memory prepared{device_pointer(901), std::size_t{1} << 32};
+
+  /// The names of the launches, with a plus before each that is independent.
+  static Order taken() {
+    Order order;
+    for (const fake_driver::Launch& launch : fake_driver::take_launches()) {
+      const bool may_be = launch.kernel == "linear_hopper" || launch.kernel == "norm_rows" ||
+                          launch.kernel == "matmul_hopper" || launch.kernel == "sum_rows";
+      const bool is = may_be && launch.parameter<std::uint32_t>(launch.parameters.size() - 1) != 0;
+      order.push_back((is ? "+" : "") + launch.kernel);
+    }
+    return order;
+  }
+
+  Call transition(std::int64_t samples) const {
+    return runtime.op("conditioned_transition")
+        .bind(nullptr, {tensor("x", {samples, 64, 768}), tensor("cond", {1, 64, 384}), tensor("w_a", {1536, 768}),
+                        tensor("w_b", {1536, 768}), tensor("w_s", {768, 1536}), tensor("w_g", {768, 384}),
+                        tensor("y", {samples, 64, 768})});
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(LaunchOrderOf, "a launch is independent unless it shares written memory with one still running") {
+  transition(5).run(nullptr, workspace);
+  CHECK(taken() == Order{"gated_gemm_hopper", "+linear_hopper", "linear_hopper"});
+
+  runtime.op("layer_norm_linear_backward")
+      .bind(nullptr, {tensor("x", {512, 768}), tensor("weight", {768, 768}), tensor("grad_y", {512, 768}),
+                      tensor("grad_x", {512, 768}), tensor("grad_weight", {768, 768})})
+      .run(nullptr, workspace);
+  CHECK(taken() == Order{"norm_rows", "matmul_hopper", "+linear_hopper", "norm_rows_backward", "+sum_rows"});
+}
+
+TEST_CASE_METHOD(LaunchOrderOf, "a call's first launch waits, also if those before it are empty or were prepared") {
+  transition(0).run(nullptr, workspace);
+  CHECK(taken() == Order{"linear_hopper"});
+
+  const Call call =
+      runtime.op("layer_norm_linear")
+          .bind(nullptr, {tensor("x", {512, 768}), tensor("weight", {768, 768}, f32), tensor("y", {512, 768})});
+  call.run(nullptr, workspace);
+  CHECK(taken() == Order{"pack_weights", "+norm_rows", "linear_hopper"});
+  call.prepare(nullptr, prepared);
+  call.run_prepared(nullptr, prepared, workspace);
+  CHECK(taken() == Order{"pack_weights", "norm_rows", "linear_hopper"});
+}
+
+}  // namespace warpkiln::test
