@@ -46,6 +46,7 @@ class Layers {
     }
     Matrix tile = place_of(matrix);
     asm volatile("" : "+r"(tile.address));  // Or its steps' addresses are kept in registers from one use to the next.
+    if constexpr (!WGMMA) __syncwarp();     // Or the tile is read long before its turn, which spills.
     Product::start(values, band.steps, tile, !BACK);
     Product::finish(values);
   }
