@@ -10,7 +10,8 @@ using Loop = PortableGemm<Problem, BLOCK_M, BLOCK_N, WARP_M, WARP_N, STAGES>;
 static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(K) == SHARED_BYTES,
               "the manifest disagrees with the core");
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Where shared memory holds one block, the compiler must not spill to make room for a second.
+extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     linear_portable(T* y, T* unscaled, const T* x, const T* weights, const T* second_weights, const BIAS_T* biases,
                     const T* scale, const T* residual, i64 x_stride, int rows, u32 samples, u32 length) {
   follow_earlier_kernels();

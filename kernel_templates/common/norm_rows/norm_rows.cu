@@ -8,7 +8,8 @@ using Slab = RowSlab<T, C, LANES, ROWS, THREADS, ALIGNED, TURNED_ALIGNED>;
 
 constexpr u32 kBlocksInWave = 1024;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Left to itself, the compiler would spill wide, ragged shares to fit a third block.
+extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     norm_rows(T* y, i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, i64 y_channel_stride, T* x,
               i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, i64 x_channel_stride, const PARAM_T* weight,
               const PARAM_T* bias, float* mean, float* rstd, float eps, u32 rows, u32 outer, u32 inner,
