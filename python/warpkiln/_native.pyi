@@ -104,6 +104,7 @@ class TorchPolynomial:
         hooks: ModuleType,
         tensors: dict[str, Any],
         inputs: int,
+        indices: int,
         axes: list[list[tuple[int, int]]],
         has_atomics: bool,
         /,

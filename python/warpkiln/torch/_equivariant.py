@@ -1,16 +1,20 @@
 """The equivariant ops that build their polynomial from attributes. `warpkiln list NAME` shows those."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from warpkiln import _native
 from warpkiln._errors import ArgumentError
 from warpkiln.torch import _hooks
+from warpkiln.torch._ops import made_by_runtime
 from warpkiln.torch._polynomial import constant, polynomial_of, untraced
+from warpkiln.torch._polynomial_launch import shortcut_for
 from warpkiln.torch._polynomial_op import segmented_polynomial
 
 _TENSORS = {
@@ -60,23 +64,52 @@ def _plain(value: Any) -> Any:
     return torch.fx.experimental.symbolic_shapes.guard_scalar(value) if is_dynamo_compiling() else value
 
 
-def _run(op: str, tensors: Sequence[Any], keywords: dict[str, Any], sizes: tuple[int, ...] = ()) -> Tensor:
+def _picker(places: tuple[int, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    """An itemgetter that gives a tuple for any count of places."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _run(op: str, tensors: tuple[Any, ...], keywords: dict[str, Any], sizes: tuple[int, ...] = ()) -> Tensor:
+    """A call like an earlier one goes straight to that one's shortcut, which declines it if the tensors differ."""
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
+        return _describe_and_run(op, tensors, keywords, sizes)[0]
+    key = op, *map(type, tensors), *keywords.items()
+    try:
+        earlier = made_by_runtime.get(key)
+    except TypeError:  # A keyword is a list.
+        return _describe_and_run(op, tensors, keywords, sizes)[0]
+    if earlier:
+        shortcut, pick_inputs, pick_indices = earlier
+        if type(results := shortcut(pick_inputs(tensors), pick_indices(tensors), sizes)) is list:
+            return results[0]
+    out, (descriptor, input_places, index_places, _, options) = _describe_and_run(op, tensors, keywords, sizes)
+    if not out.requires_grad and (shortcut := shortcut_for(polynomial_of(descriptor), *options)):
+        made_by_runtime[key] = shortcut, _picker(input_places), _picker(index_places)
+    return out
+
+
+def _describe_and_run(
+    op: str, tensors: tuple[Any, ...], keywords: dict[str, Any], sizes: tuple[int, ...]
+) -> tuple[Tensor, tuple[Any, ...]]:
     if is_dynamo_compiling() or list in map(type, keywords.values()):
         keywords = {name: _plain(value) for name, value in keywords.items()}
     try:
         ranks = tuple([None if each is None else each.ndim for each in tensors])
     except AttributeError:
         raise ArgumentError(f"{op} takes PyTorch tensors as {', '.join(_TENSORS[op])}") from None
-    descriptor, input_places, index_places, batched, options = _describe(op, tuple(keywords.items()), ranks)
+    description = _describe(op, tuple(keywords.items()), ranks)
+    descriptor, input_places, index_places, batched, options = description
     inputs, indices = [tensors[at] for at in input_places], [tensors[at] for at in index_places]
     shapes = [inputs[at].shape for at in batched]
     if not shapes or all([len(shape) == 2 and shape[0] == shapes[0][0] for shape in shapes]):
-        return segmented_polynomial(inputs, indices, descriptor, sizes, *options)[0]
+        return segmented_polynomial(inputs, indices, descriptor, sizes, *options)[0], description
     leading = torch.broadcast_shapes(*[shape[:-1] for shape in shapes])
     for at in batched:
         inputs[at] = inputs[at].expand(*leading, -1).reshape(-1, inputs[at].shape[-1])
     (out,) = segmented_polynomial(inputs, indices, descriptor, sizes, *options)
-    return out.view(*leading, out.shape[-1])
+    return out.view(*leading, out.shape[-1]), description
 
 
 def tensor_product(

@@ -66,6 +66,7 @@ class Polynomial:
         self.free_sizes = [size for size in (*range(axes), *self.orders) if size in output_sizes - sources.keys()]
         self.unordered_sums = tuple(name for name in self.orders if self.orders[name] == "any" and name in output_sizes)
         sources |= {size: (_GIVEN, at) for at, size in enumerate(self.free_sizes)} | {None: (_FIXED, 1)}
+        self.given_axes = [[*map(sources.__getitem__, sizes)] for _, sizes in layouts]
         self.output_axes = [[*map(sources.__getitem__, each.sizes), (_FIXED, each.width)] for each in self.outputs]
         self._variants: dict[Hashable, Polynomial] = {}
 

@@ -90,11 +90,14 @@ def _raise_fault(polynomial: Polynomial, tensors: dict[str, Any], faults: Sequen
         raise ArgumentError(f"{OP}: {name} has faults at {count} of its entries, the first at place {place}; {rule}")
 
 
+def shortcut_for(polynomial: Polynomial, math_dtype: str, check_indices: bool) -> Any:
+    """What the last usual call on a GPU left for the next, or None."""
+    return None if check_indices and polynomial.orders else made_by_runtime.get((polynomial, math_dtype))
+
+
 def launch(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> list[Any]:
-    """A usual call on a GPU leaves a shortcut for the next in `made_by_runtime`."""
-    key = call.polynomial, call.math_dtype
     checks = call.check_indices and call.polynomial.orders
-    shortcut = None if checks else made_by_runtime.get(key)
+    shortcut = shortcut_for(call.polynomial, call.math_dtype, call.check_indices)
     if shortcut and isinstance(results := shortcut(inputs, indices, call.sizes), list):
         return results
 
@@ -114,7 +117,8 @@ def launch(call: Call, inputs: Sequence[Any], indices: Sequence[Any]) -> list[An
         _raise_fault(call.polynomial, tensors, tensors["index_faults"].tolist())
     elif not is_cpu and len(tensors) == len(call.polynomial.names):
         has_atomics = bool(polynomial.unordered_sums)
-        made_by_runtime[key] = _native.TorchPolynomial(
-            op, _hooks, tensors, len(inputs), polynomial.output_axes, has_atomics
+        axes = polynomial.given_axes + polynomial.output_axes
+        made_by_runtime[call.polynomial, call.math_dtype] = _native.TorchPolynomial(
+            op, _hooks, tensors, len(inputs), len(indices), axes, has_atomics
         )
     return outputs

@@ -10,9 +10,9 @@ from torch.compiler import is_dynamo_compiling
 
 from warpkiln._errors import ArgumentError
 from warpkiln.torch import _hooks
-from warpkiln.torch._ops import library, made_by_runtime
+from warpkiln.torch._ops import library
 from warpkiln.torch._polynomial import OP, Polynomial, polynomial_of
-from warpkiln.torch._polynomial_launch import Call, fake_outputs, launch, typed_for
+from warpkiln.torch._polynomial_launch import Call, fake_outputs, launch, shortcut_for, typed_for
 
 _PLAIN_TYPES = {_hooks.tensor_type, _hooks.parameter_type}
 
@@ -103,7 +103,7 @@ def evaluate(
 ) -> list[Any]:
     """An eager call. It skips the dispatcher unless a tensor subclass, a mode or a tracer has a part in it."""
     has_tangents = forward_ad._current_level >= 0  # Autograd then refuses them, rather than dropping them.
-    shortcut = None if check_indices or has_tangents else made_by_runtime.get((polynomial, math_dtype))
+    shortcut = None if has_tangents else shortcut_for(polynomial, math_dtype, check_indices)
     results = shortcut and shortcut(inputs, indices, sizes)
     if isinstance(results, list):
         return results

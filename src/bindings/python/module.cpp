@@ -181,8 +181,8 @@ void bind_torch_support(nb::module_& module) {
   nb::class_<TorchPolynomial>(module, "TorchPolynomial")
       .def("__init__",
            [](TorchPolynomial* self, const NamedOp& op, nb::handle hooks, const nb::dict& tensors, std::size_t inputs,
-              std::vector<std::vector<TorchPolynomial::Axis>> axes, bool has_atomics) {
-             new (self) TorchPolynomial(op.binder(), hooks, tensors, inputs, std::move(axes), has_atomics);
+              std::size_t indices, std::vector<std::vector<TorchPolynomial::Axis>> axes, bool has_atomics) {
+             new (self) TorchPolynomial(op.binder(), hooks, tensors, inputs, indices, std::move(axes), has_atomics);
            })
       .def("__call__", &TorchPolynomial::run, nb::arg().none(), nb::arg().none(), nb::arg().none());
 }

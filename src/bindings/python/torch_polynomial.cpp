@@ -18,19 +18,21 @@ bool append_items(std::vector<nb::handle>& items, nb::handle sequence, std::size
 }  // namespace
 
 TorchPolynomial::TorchPolynomial(std::shared_ptr<OpBinder> binder, nb::handle hooks, const nb::dict& tensors,
-                                 std::size_t inputs, std::vector<std::vector<Axis>> axes, bool has_atomics)
+                                 std::size_t inputs, std::size_t indices, std::vector<std::vector<Axis>> axes,
+                                 bool has_atomics)
     : binder_(std::move(binder)),
       torch_(hooks),
       inputs_(inputs),
-      output_axes_(std::move(axes)),
+      given_(inputs + indices),
+      axes_(std::move(axes)),
       has_atomics_(has_atomics) {
   TensorReader reader(binder_->op().name(), nb::none());
   for (const auto [name, object] : tensors) {
     const Tensor tensor = reader.read(text_view(name), object, false);
     forms_.push_back({std::string(text_view(name)), tensor.dtype(), tensor.shape().size()});
   }
-  for (const std::vector<Axis>& output : output_axes_) {
-    for (const auto& [source, place] : output) {
+  for (const std::vector<Axis>& each : axes_) {
+    for (const auto& [source, place] : each) {
       if (source == kGiven) size_count_ = std::max(size_count_, static_cast<std::size_t>(place) + 1);
     }
   }
@@ -53,26 +55,37 @@ nb::handle TorchPolynomial::read(std::span<const nb::handle> objects, TensorRead
     if (tensor.dtype() != form.dtype || tensor.shape().size() != form.rank) return Py_None;
     if (tensor.strides().back() != 1 && tensor.shape().back() > 1) return Py_None;
   }
-  return Py_True;
+  return rows_agree(tensors) ? Py_True : Py_None;
+}
+
+bool TorchPolynomial::rows_agree(const std::vector<NamedTensor>& tensors) const {
+  for (std::size_t at = 0; at < given_; ++at) {
+    for (std::size_t axis = 0; axis < axes_[at].size(); ++axis) {
+      const auto [source, place] = axes_[at][axis];
+      if (source == kFixed) continue;
+      const Tensor& other = tensors[static_cast<std::size_t>(source)].tensor;
+      if (tensors[at].tensor.shape()[axis] != other.shape()[static_cast<std::size_t>(place)]) return false;
+    }
+  }
+  return true;
 }
 
 nb::object TorchPolynomial::run(nb::handle inputs, nb::handle indices, nb::handle sizes) const {
-  const std::size_t given = forms_.size() - output_axes_.size();
   std::vector<nb::handle> objects;
-  objects.reserve(given + size_count_);
-  if (!append_items(objects, inputs, inputs_) || !append_items(objects, indices, given - inputs_) ||
+  objects.reserve(given_ + size_count_);
+  if (!append_items(objects, inputs, inputs_) || !append_items(objects, indices, given_ - inputs_) ||
       !append_items(objects, sizes, size_count_)) {
     return nb::none();
   }
   TensorReader reader(binder_->op().name(), nb::none());
   std::vector<NamedTensor> tensors;
   tensors.reserve(forms_.size());
-  if (const nb::handle verdict = read({objects.data(), given}, reader, tensors); !verdict.is(Py_True)) {
+  if (const nb::handle verdict = read({objects.data(), given_}, reader, tensors); !verdict.is(Py_True)) {
     return nb::borrow(verdict);
   }
 
   nb::list outputs;
-  for (const std::vector<Axis>& axes : output_axes_) {
+  for (const std::vector<Axis>& axes : std::span(axes_).subspan(given_)) {
     std::array<std::int64_t, Tensor::kMaxRank> shape{};
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       const auto place = static_cast<std::size_t>(axes[axis].second);
@@ -80,7 +93,7 @@ nb::object TorchPolynomial::run(nb::handle inputs, nb::handle indices, nb::handl
         shape[axis] = axes[axis].second;
       } else if (source != kGiven) {
         shape[axis] = tensors[static_cast<std::size_t>(source)].tensor.shape()[place];
-      } else if (!nb::try_cast(objects[given + place], shape[axis]) || shape[axis] < 0) {
+      } else if (!nb::try_cast(objects[given_ + place], shape[axis]) || shape[axis] < 0) {
         return nb::none();
       }
     }

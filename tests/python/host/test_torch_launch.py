@@ -19,7 +19,7 @@ from model_problems import ModelProblems  # noqa: E402
 from problems import F32, Problems  # noqa: E402
 from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
 
-from warpkiln.torch import _polynomial_launch  # noqa: E402
+from warpkiln.torch import _equivariant, _polynomial_launch  # noqa: E402
 
 # The portable kernel takes its tensors as plain addresses.
 PORTABLE = {"backend": "portable"}
@@ -304,6 +304,31 @@ def test_the_shortcut_leaves_what_is_unusual_to_python(convolve):
         convolve(senders=torch.zeros(7, 1, dtype=torch.int64))
     out, _, in_python = convolve(dtype=torch.float64)
     assert out.dtype == torch.float64 and in_python
+
+
+def test_a_repeated_product_is_not_described_again_unless_it_broadcasts(monkeypatch, convolve):
+    described = []
+    real = _equivariant._describe
+    monkeypatch.setattr(_equivariant, "_describe", lambda *args: described.append(args) or real(*args))
+
+    def multiply(a, b, weight, b_irreps="1o"):
+        described.clear()
+        operands = map(torch.zeros, (a, b, weight))
+        return ops.tensor_product(*operands, a_irreps="8x0e", b_irreps=b_irreps, out_irreps="1o+1e").shape, len(
+            described
+        )
+
+    assert multiply((5, 8), (5, 3), (5, 8)) == ((5, 24), 1)
+    assert multiply((7, 8), (7, 3), (7, 8)) == ((7, 24), 0)
+    assert multiply((7, 8), (7, 3), (7, 8), b_irreps="1e") == ((7, 24), 1)
+    assert multiply((7, 8), (7, 3), (1, 8)) == ((7, 24), 1)
+    assert multiply((1, 8), (7, 3), (7, 8)) == ((7, 24), 1)
+    assert multiply((2, 7, 8), (7, 3), (7, 8)) == ((2, 7, 24), 1)
+    assert multiply((7, 8), (7, 3), (8,)) == ((7, 24), 1)
+    assert multiply((7, 8), (7, 3), (7, 8)) == ((7, 24), 1)
+    convolve()
+    with pytest.raises(warpkiln.ArgumentError, match=r"7.*6|6.*7"):
+        convolve(b=torch.zeros(6, 3))
 
 
 def test_determinism_leaves_no_atomics(convolve):
