@@ -29,6 +29,14 @@ struct Tile {
     const u32 swizzle = row % 8 / (128 / ROW_BYTES) * 16;
     return address + column / kBlockColumns * kBlockBytes + row * ROW_BYTES + (byte ^ swizzle);
   }
+
+  /// `at(row + down, column + across)`, for constant multiples of 8 and offsets below 8. Written so, the addresses of
+  /// an unrolled loop share a few registers.
+  WARPKILN_INLINE u32 near(u32 row, u32 column, u32 down, u32 across) const {
+    u32 base = at(down, column % kBlockColumns + across);
+    asm("" : "+r"(base));
+    return base + (column / kBlockColumns * kBlockBytes + row * ROW_BYTES);
+  }
 };
 
 /// With no padding. `COLUMNS` is a power of two.

@@ -40,7 +40,7 @@ TEST_CASE_METHOD(LaunchOrderOf, "a launch is independent unless it shares writte
       .bind(nullptr, {tensor("x", {512, 768}), tensor("weight", {768, 768}), tensor("grad_y", {512, 768}),
                       tensor("grad_x", {512, 768}), tensor("grad_weight", {768, 768})})
       .run(nullptr, workspace);
-  CHECK(taken() == Order{"norm_rows", "matmul_hopper", "+linear_hopper", "norm_rows_backward", "+sum_rows"});
+  CHECK(taken() == Order{"norm_rows", "+linear_hopper", "norm_rows_backward", "+matmul_hopper", "sum_rows"});
 }
 
 TEST_CASE_METHOD(LaunchOrderOf, "a call's first launch waits, also if those before it are empty or were prepared") {

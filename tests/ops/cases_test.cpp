@@ -73,6 +73,22 @@ TEST_CASE("by its roles, every plan writes each output, and each buffer before i
   }
 }
 
+TEST_CASE("a narrow layer's backward is one pass and its sums, unless its precision rules that out") {
+  const TuningBook book({shipped_tuning()});
+  const std::string name = GENERATE("layer_norm_linear_backward", "gated_projection_backward");
+  const auto kernels = [&](const Params& params) {
+    SizeValues sizes;
+    const Problem problem = Problem::make(Registry(op_library()).op(name), params, &sizes);
+    Strings names;
+    for (const Step& step : typical_plan(problem, sizes, {{90}, book}).steps) names.push_back(step.recipe.label.name);
+    return names;
+  };
+  const Strings fused{"project_rows_backward", "sum_rows"};
+  CHECK(kernels({{"C", 128}, {"N", 64}, {"dtype", f32}}) == fused);
+  CHECK(kernels({{"C", 128}, {"N", 64}, {"dtype", f32}, {"precision", "ieee"}}) != fused);
+  CHECK(kernels({{"C", 136}, {"N", 64}}) != fused);
+}
+
 TEST_CASE_METHOD(Sandbox, "every problem of the AlphaFold workloads has a plan") {
   const auto engine = make_engine(options());
   const std::string file = GENERATE("alphafold2.json", "alphafold3.json");

@@ -90,8 +90,8 @@ struct Multiplier {
       if constexpr (TRANSPOSED && sizeof(T) == 4) {
 #pragma unroll
         for (int word = 0; word < 4; ++word) {
-          const int depth = 8 * step + 2 * (lane_id() % 4) + word % 2;
-          b[word] = shared_at<u32>(tile.at(depth, 2 * first + 8 * (word / 2) + lane_id() / 4));
+          b[word] = shared_at<u32>(
+              tile.near(8 * step, 2 * first + 8 * (word / 2), 2 * (lane_id() % 4) + word % 2, lane_id() / 4));
         }
       } else {
         load_fragment<TRANSPOSED, true>(b, tile, 2 * first, step);

@@ -85,10 +85,16 @@ void RowNorm::forward(PlanBuilder& builder, const RowView& y, const RowView& x, 
 
 void RowNorm::backward(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
                        const std::string& residual, Totals totals) const {
+  totals.add(backward_parts(builder, grad_x, x, grad_y, residual));
+  totals.launch(builder);
+}
+
+Totals RowNorm::backward_parts(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
+                               const std::string& residual) const {
   const bool balanced = balanced_sums != kNull;
   const Strings sums{norm.grad_weight, norm.grad_bias, balanced_sums};
   const auto first_wanted = std::ranges::find_if(sums, [](const std::string& sum) { return sum != kNull; });
-  if (grad_x.address == kNull && first_wanted == sums.end()) return totals.launch(builder);
+  if (grad_x.address == kNull && first_wanted == sums.end()) return {};
   const bool one_block_fits = width * element_bytes(builder) > 1024;
   Parts parts{
       kNull,
@@ -103,10 +109,11 @@ void RowNorm::backward(PlanBuilder& builder, const RowView& grad_x, const RowVie
   bind_view(bindings, "grad_y", grad_y);
   bindings.insert({{"residual", residual}, {"parts", parts.address}, {"blocks", parts.slices}});
   builder.launch("norm_rows_backward", statics, bindings);
+  Totals totals;
   for (std::size_t index = 0; index < sums.size(); ++index) {
     totals.add(parts, sums[index], fmt::format("{} * {}", index, width), std::to_string(width));
   }
-  totals.launch(builder);
+  return totals;
 }
 
 }  // namespace warpkiln::detail

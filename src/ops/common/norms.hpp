@@ -65,6 +65,9 @@ struct RowNorm {
   /// `totals` are launched together with the norm's own.
   void backward(PlanBuilder& builder, const RowView& grad_x, const RowView& x, const RowView& grad_y,
                 const std::string& residual = kNull, Totals totals = {}) const;
+  /// The same, but for the last launch.
+  [[nodiscard]] Totals backward_parts(PlanBuilder& builder, const RowView& grad_x, const RowView& x,
+                                      const RowView& grad_y, const std::string& residual = kNull) const;
 };
 
 }  // namespace warpkiln::detail

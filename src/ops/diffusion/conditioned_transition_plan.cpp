@@ -84,9 +84,8 @@ class ConditionedTransition {
         layer_gradient_parts(builder_, {{"w_g", "b_g", width_}}, grad_logits, {cond_, "Cc"}, cond_rows_, depth_);
     if (wanted(builder_, "cond") != kNull) to_cond.run(builder_, "grad_cond", grad_logits.address, cond_rows_);
     totals.add(weight_gradients(grads, grad_update, h));
-    if (makes_whole_gradients()) totals.launch(builder_);
+    totals.launch(builder_);
     if (wanted(builder_, "x") != kNull) to_input.run_on_core(builder_, "grad_x", grads, kSampleRows, {});
-    if (!makes_whole_gradients()) totals.launch(builder_);
   }
 
  private:

@@ -1,6 +1,8 @@
-// Narrow rows take one kernel. Wide ones are gated in a pass of their own; the product's epilogue does the rest.
+// Narrow rows take one kernel each way. Wide ones are gated in a pass of their own; the product's epilogue does the
+// rest.
 #include "ops/common/gates.hpp"
 #include "ops/common/linear.hpp"
+#include "ops/common/narrow_backward.hpp"
 #include "ops/common/products.hpp"
 #include "ops/diffusion/planners.hpp"
 #include "ops/diffusion/sample_rows.hpp"
@@ -36,7 +38,9 @@ class GatedProjection {
 
   void backward() {
     std::string grads = contiguous_input(builder_, "grad_y");
-    const Linear to_input = Linear::transposed(packer_, {weight_}, weight_.rows, kNoBands);
+    std::optional<Linear> to_input;
+    if (!NarrowBackward::fits(builder_, weight_))
+      to_input = Linear::transposed(packer_, {weight_}, weight_.rows, kNoBands);
     packer_.launch();
     pass_residual_gradient(builder_, grads, "N");
     if (dropout_ != kNull) {
@@ -44,12 +48,16 @@ class GatedProjection {
                                                 {dropout_, "N"});
       grads = "kept";
     }
+    const Layer layer{"weight", "", weight_.rows};
+    if (!to_input) {
+      const NarrowBackward pass{layer, kSampleRows, grads, gate_.value.address, wanted(builder_, "x")};
+      return pass.through_gate(builder_, gate_.gate, {wanted(builder_, "gate"), "C"}).launch(builder_);
+    }
     Strings outputs{gradient_or_scratch("gate"), gradient_or_scratch("x")};
     if (wanted(builder_, "weight") != kNull) outputs.push_back(scratch(builder_, "gated", "S * U * C"));
-    GateGradients{false, {gate_.gate.address, gate_.value.address}, "C", outputs, "C"}.launch(builder_, to_input, grads,
-                                                                                              kSampleRows);
-    layer_gradients(builder_, {{"weight", "", weight_.rows}}, {grads, "N"}, {"gated", "C"}, kSampleRows,
-                    weight_.columns);
+    GateGradients{false, {gate_.gate.address, gate_.value.address}, "C", outputs, "C"}.launch(builder_, *to_input,
+                                                                                              grads, kSampleRows);
+    layer_gradients(builder_, {layer}, {grads, "N"}, {"gated", "C"}, kSampleRows, weight_.columns);
   }
 
  private:
@@ -99,7 +107,8 @@ Planner gated_projection_planner() {
 }
 
 Planner gated_projection_backward_planner() {
-  return {with_layer_templates({"gate_gradients_hopper", "gate_gradients_portable", "modulate_rows"}, true),
+  return {with_layer_templates(
+              {"gate_gradients_hopper", "gate_gradients_portable", "project_rows_backward", "modulate_rows"}, true),
           {"aligned", "plain_weights"},
           layer_variant_tests,
           sample_requirements,

@@ -1,5 +1,6 @@
-// One linear layer, which fuses the norm where rows fit in registers.
+// One linear layer, which fuses the norm where rows fit in registers. A narrow one has its backward in one pass too.
 #include "ops/common/linear.hpp"
+#include "ops/common/narrow_backward.hpp"
 #include "ops/common/products.hpp"
 #include "ops/diffusion/planners.hpp"
 #include "ops/diffusion/sample_rows.hpp"
@@ -28,6 +29,10 @@ void backward(PlanBuilder& builder) {
   const auto rows = [&](const std::string& address) { return RowView::plain(norm.grid, {address, "C"}); };
   const std::string x = contiguous_input(builder, "x");
   const std::string grad_y = contiguous_input(builder, "grad_y");
+  const Layer layer{"weight", "bias", weight.rows};
+  if (NarrowBackward::fits(builder, weight)) {
+    return NarrowBackward{layer, "M", grad_y, x, wanted(builder, "x")}.through_norm(builder, norm.norm).launch(builder);
+  }
   const bool reaches_norm = wanted(builder, "x") != kNull || norm.norm.wants_gradients();
   WeightPacker packer(builder, Phase::run, builder.variant("plain_weights"));
   std::optional<Linear> to_input;
@@ -35,11 +40,14 @@ void backward(PlanBuilder& builder) {
   packer.launch();
 
   if (wanted(builder, "weight") != kNull) norm.forward(builder, rows(scratch(builder, "normed", "M * C")), rows(x));
-  const Totals totals = layer_gradient_parts(builder, {{"weight", "bias", weight.rows}}, {grad_y, "N"}, {"normed", "C"},
-                                             "M", weight.columns);
-  if (!to_input) return totals.launch(builder);
-  to_input->run(builder, scratch(builder, "grad_normed", "M * C"), grad_y, "M");
-  norm.backward(builder, rows(wanted(builder, "x")), rows(x), rows("grad_normed"), kNull, totals);
+  Totals totals;
+  if (to_input) {
+    to_input->run(builder, scratch(builder, "grad_normed", "M * C"), grad_y, "M");
+    totals = norm.backward_parts(builder, rows(wanted(builder, "x")), rows(x), rows("grad_normed"));
+  }
+  // Last, so that the sums find its parts in L2.
+  totals.add(layer_gradient_parts(builder, {layer}, {grad_y, "N"}, {"normed", "C"}, "M", weight.columns));
+  totals.launch(builder);
 }
 
 }  // namespace
@@ -53,7 +61,7 @@ Planner layer_norm_linear_planner() {
 }
 
 Planner layer_norm_linear_backward_planner() {
-  return {with_layer_templates({"norm_rows", "norm_rows_backward"}, true),
+  return {with_layer_templates({"project_rows_backward", "norm_rows", "norm_rows_backward"}, true),
           {"aligned", "plain_weights"},
           layer_variant_tests,
           requirements,

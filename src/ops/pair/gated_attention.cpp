@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ops/common/gates.hpp"
+#include "ops/common/narrow_backward.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -107,7 +108,9 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const Linear input(packer, weights_of(builder, layers));
   if (!bias.weight.empty()) layers.push_back({bias.weight, "", heads});
   const Linear to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
-  const Linear from_output = Linear::transposed(packer, {Weight::of(builder, "w_o")}, width);
+  const Weight output = Weight::of(builder, "w_o");
+  std::optional<Linear> from_output;
+  if (!NarrowBackward::fits(builder, output)) from_output = Linear::transposed(packer, {output}, width);
   packer.launch();
 
   const RowNorm input_norm{norm, RowGrid::flat(rows), width};
@@ -122,17 +125,24 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const Operand grad_o = inner_buffer("grad_attended");
   const Columns projected(builder, "projections", rows, input.part_width(), input.width());
   input.run(builder, projected.address, n, rows);
-  from_output.run(builder, grad_o.address, grad_y, rows);
+  if (from_output) from_output->run(builder, grad_o.address, grad_y, rows);
   attention.bias = make_bias();
   take_projections(builder, *this, projected, true);
   const std::string statistics = attention.reserve_statistics(builder);
   attention.forward(builder, {heads_of(o), {}, statistics});
 
-  const Operand gated = inner_buffer("gated");
   const Columns grads(builder, "grads", rows, inner, depth);
-  RowGate{input_norm.grid, inner, projected[gate], o}.backward(builder, grads[gate], grad_o.address, grad_o.address,
-                                                               gated.address);
-  Totals totals = layer_gradient_parts(builder, {{"w_o", "b_o", width}}, {grad_y, "C"}, gated, rows, inner);
+  const Layer output_layer{"w_o", "b_o", width};
+  Totals totals;
+  if (from_output) {
+    const Operand gated = inner_buffer("gated");
+    RowGate{input_norm.grid, inner, projected[gate], o}.backward(builder, grads[gate], grad_o.address, grad_o.address,
+                                                                 gated.address);
+    totals = layer_gradient_parts(builder, {output_layer}, {grad_y, "C"}, gated, rows, inner);
+  } else {
+    const NarrowBackward pass{output_layer, rows, grad_y, o.address, grad_o.address};
+    totals = pass.through_gate(builder, projected[gate], grads[gate]);
+  }
 
   const auto gradient = [&](std::size_t part, const char* name) {
     if (projects(builder)) return heads_of(grads[part]);
@@ -163,7 +173,7 @@ Strings gated_attention_templates(Strings own, bool backward) {
                          "linear_hopper", "linear_portable", "pack_weights", "copy_strided"});
   if (!backward) return own;
   own.insert(own.end(), {"attention_backward", "gate_rows", "gather_logits", "norm_rows_backward", "matmul_hopper",
-                         "matmul_portable", "sum_rows"});
+                         "matmul_portable", "project_rows_backward", "sum_rows"});
   return own;
 }
 
