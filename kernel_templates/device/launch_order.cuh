@@ -5,6 +5,15 @@
 
 namespace warpkiln {
 
+/// For a kernel that reads before it follows the earlier ones: L1 may hold what older kernels have since overwritten.
+WARPKILN_INLINE void forget_cached_lines() {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
+}
+
 /// Takes the place of `follow_earlier_kernels` in a kernel that has the argument `independent`, and must last as long
 /// as the kernel does.
 class InTurn {
@@ -15,12 +24,7 @@ class InTurn {
       return;
     }
     start_later_kernels();
-    // L1 may hold what older kernels have since overwritten.
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
-    asm volatile("fence.acquire.gpu;" ::: "memory");
-#elif __CUDA_ARCH__ >= 900
-    asm volatile("fence.acq_rel.gpu;" ::: "memory");
-#endif
+    forget_cached_lines();
   }
 
   /// One thread does wait, so that what follows this kernel follows those too.

@@ -5,16 +5,11 @@ namespace {
 
 constexpr const char* kSamplesOfEach = "S / max(B, 1)";
 
-void launch_modulation(PlanBuilder& builder, const std::string& kernel, const Modulation& job, bool shifted,
+void launch_modulation(PlanBuilder& builder, const std::string& kernel, const Modulation& job, Params statics,
                        PlanBuilder::Bindings bindings) {
   bindings["eps"] = real_argument(job.norm == "none" ? 0 : real_of(builder.statics(), "eps"));
-  builder.launch(kernel,
-                 {{"T", builder.statics().at("dtype")},
-                  {"C", job.width},
-                  {"NORM", job.norm},
-                  {"FACTOR", job.factor},
-                  {"SHIFTED", shifted}},
-                 with_samples(std::move(bindings)));
+  statics.insert({{"T", builder.statics().at("dtype")}, {"C", job.width}, {"NORM", job.norm}, {"FACTOR", job.factor}});
+  builder.launch(kernel, statics, with_samples(std::move(bindings)));
 }
 
 }  // namespace
@@ -71,14 +66,18 @@ void pass_residual_gradient(PlanBuilder& builder, const std::string& grad_y, con
 
 void Modulation::forward(PlanBuilder& builder, const std::string& y, const std::string& x, const Operand& scale,
                          const std::string& shift) const {
-  launch_modulation(builder, "modulate_rows", *this, shift != kNull,
+  const bool shifted = shift != kNull;
+  launch_modulation(builder, "modulate_rows", *this,
+                    {{"SHIFTED", shifted},
+                     {"SHARED", shifted && !builder.variant("per_sample")},
+                     {"X_IS_READY", shifted && builder.variant("aligned")}},
                     {{"y", y}, {"x", x}, {"scale", scale.address}, {"shift", shift}, {"stride", scale.row_stride}});
 }
 
 void Modulation::backward(PlanBuilder& builder, const std::string& grad_x, const std::string& x,
                           const std::string& grad_y, const Operand& scale, const Operand& grad_scale,
                           const std::string& grad_shift) const {
-  launch_modulation(builder, "modulate_rows_backward", *this, grad_shift != kNull,
+  launch_modulation(builder, "modulate_rows_backward", *this, {{"SHIFTED", grad_shift != kNull}},
                     {{"grad_x", grad_x},
                      {"grad_scale", grad_scale.address},
                      {"grad_shift", grad_shift},

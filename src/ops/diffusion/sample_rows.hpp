@@ -42,7 +42,8 @@ struct Modulation {
   std::string factor;  // plain, sigmoid or one_plus.
   std::string norm = "none";
 
-  /// `shift` has the row stride of `scale`.
+  /// `shift` has the row stride of `scale`. With one, `x` must be the op's `contiguous_input` and a launch must come
+  /// before this one, since `x` is then read without waiting for that launch to end.
   void forward(PlanBuilder& builder, const std::string& y, const std::string& x, const Operand& scale,
                const std::string& shift = kNull) const;
   /// `grad_x` may be null, or `x`. `grad_shift` has the row stride of `grad_scale`.
