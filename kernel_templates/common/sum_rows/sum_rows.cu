@@ -1,8 +1,8 @@
 // out[s, c] = the sum of source[r, c] over the rows r of slice s, in fp32 and always in the same order, for up to six
 // matrices, whose blocks follow each other.
 //
-// Columns go in runs of WIDTH. With FEW_ROWS, a thread sums RUNS of them alone. Otherwise, the more rows there are, the
-// more threads share out those of one run.
+// Columns go in runs of WIDTH. With FEW_ROWS, a thread sums RUNS of them alone. Otherwise, up to 32 threads share out
+// the rows of one run, so that each asks for all of its own at once, in one BATCH.
 #include "device/launch_order.cuh"
 #include "device/numeric.cuh"
 
@@ -21,7 +21,7 @@ struct Job {
   u32 columns;
 
   /// Of the threads that share a run.
-  WARPKILN_INLINE u32 log2_down() const { return 32 - __clz(min(31U, rows / 4)); }
+  WARPKILN_INLINE u32 log2_down() const { return 32 - __clz(min(31U, (rows - 1) / BATCH)); }
   WARPKILN_INLINE u32 blocks() const {
     const u32 runs = ceil_div(columns, WIDTH);
     return rows <= FEW_ROWS ? ceil_div(runs, RUNS * THREADS) : ceil_div(u64{runs} << log2_down(), THREADS);
@@ -70,17 +70,16 @@ WARPKILN_INLINE void sum_alone(const Job& job, u32 block, u32 begin, u32 end) {
 }
 
 WARPKILN_INLINE void sum_together(const Job& job, u32 block, u32 begin, u32 end) {
-  constexpr int kBatch = 8;  // Loads in flight.
   const u32 down = 1 << job.log2_down();
   const u32 across = THREADS >> job.log2_down();
   const u32 first_column = block * across * WIDTH;
   const u32 column = first_column + (threadIdx.x & (across - 1)) * WIDTH;
   Run<float> sums = {};
 #pragma unroll 1
-  for (u32 row = begin + threadIdx.x * down / THREADS; row < end && column < job.columns; row += kBatch * down) {
-    Run<T> runs[kBatch];
+  for (u32 row = begin + threadIdx.x * down / THREADS; row < end && column < job.columns; row += BATCH * down) {
+    Run<T> runs[BATCH];
 #pragma unroll
-    for (int turn = 0; turn < kBatch; ++turn)
+    for (int turn = 0; turn < BATCH; ++turn)
       runs[turn] = job.load_if(row + turn * down < end, row + turn * down, column);
 #pragma unroll
     for (const Run<T>& run : runs) add(sums, run);

@@ -186,7 +186,7 @@ WARPKILN_INLINE void share_tiles() {
   __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     project_groups_backward(T* grad_x, float* weight_parts, float* norm_parts, T* y, i64 y_batch_stride,
                             i64 y_outer_stride, i64 y_inner_stride, i64 y_group_stride, const T* x, i64 x_batch_stride,
                             i64 x_outer_stride, i64 x_inner_stride, const T* beside, const T* weights,

@@ -7,6 +7,32 @@
 
 using namespace warpkiln;
 
+constexpr int kSize = Piece<T>::kSize;
+
+/// A thread's columns, which may run on into later layers.
+struct Columns {
+  int first_layer;
+  int first_head;
+  int heads;
+  int count;
+
+  /// All are asked for before any is used.
+  template <class Source>
+  WARPKILN_INLINE void add(float (&sums)[kSize], const Source* pair, i64 layer_stride, i64 head_stride) const {
+    Source terms[kSize];
+    int head = first_head;
+    pair += first_layer * layer_stride;
+#pragma unroll
+    for (int index = 0; index < kSize; ++index) {
+      terms[index] = index < count ? pair[head * head_stride] : Source(0.0F);
+      head = head + 1 == heads ? 0 : head + 1;
+      pair += head == 0 ? layer_stride : 0;
+    }
+#pragma unroll
+    for (int index = 0; index < kSize; ++index) sums[index] += terms[index];
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     gather_logits(T* out, i64 out_batch_stride, i64 out_outer_stride, i64 out_inner_stride, i64 out_column_stride,
                   const SOURCE_T* source, i64 part_stride, i64 layer_stride, i64 head_stride, i64 batch_stride,
@@ -14,26 +40,19 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                   i64 extra_batch_stride, i64 extra_outer_stride, i64 extra_inner_stride, int parts, int heads,
                   int columns, u32 rows, u32 outer, u32 inner, u32 independent) {
   const InTurn in_turn(independent);
-  constexpr int kSize = Piece<T>::kSize;
   const GridPlace place = RowGrid{rows, outer, inner, outer, inner}.at(blockIdx.x * THREADS + threadIdx.x);
   if (!place.exists) return;
   const int first = blockIdx.y * kSize;
 
+  const Columns own{first / heads, first % heads, heads, columns - first};
   float sums[kSize] = {};
-#pragma unroll
-  for (int index = 0; index < kSize; ++index) {
-    if (first + index >= columns) continue;
-    const int layer = (first + index) / heads;
-    const int head = (first + index) % heads;
-    const SOURCE_T* own =
-        source + place.offset({batch_stride, outer_stride, inner_stride}) + layer * layer_stride + head * head_stride;
-    if (extra != nullptr) {
-      sums[index] = extra[place.offset({extra_batch_stride, extra_outer_stride, extra_inner_stride}) +
-                          layer * extra_layer_stride + head * extra_head_stride];
-    }
-#pragma unroll 4
-    for (int part = 0; part < parts; ++part) sums[index] += own[part * part_stride];
+  if (extra != nullptr) {
+    own.add(sums, extra + place.offset({extra_batch_stride, extra_outer_stride, extra_inner_stride}),
+            extra_layer_stride, extra_head_stride);
   }
+  source += place.offset({batch_stride, outer_stride, inner_stride});
+#pragma unroll 2
+  for (int part = 0; part < parts; ++part) own.add(sums, source + part * part_stride, layer_stride, head_stride);
 
   T* target = out + place.offset({out_batch_stride, out_outer_stride, out_inner_stride});
   if constexpr (ROWS) {
@@ -41,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   } else {
 #pragma unroll
     for (int index = 0; index < kSize; ++index) {
-      if (first + index < columns) target[(first + index) * out_column_stride] = sums[index];
+      if (index < own.count) target[(first + index) * out_column_stride] = sums[index];
     }
   }
 }

@@ -40,9 +40,10 @@ void FusedProjectionBackward::run(PlanBuilder& builder, std::size_t pass, const 
   const bool gated = !gate_out.empty();
   // Blocks of one tile are small enough to share an SM.
   const std::string blocks = fmt::format("min(ceil_div({}, 64), {} * sm_count)", rows_.grid.rows(),
-                                         channels > kTile     ? 1
-                                         : passes_.size() > 1 ? 2
-                                                              : 4);
+                                         channels > kTile       ? 1
+                                         : passes_.size() > 1   ? 2
+                                         : uses_hopper(builder) ? 4
+                                                                : 3);
   if (pass == 0) {
     norm_parts_ = {kNull, fmt::format("{} * {}", passes_.size(), blocks), "2 * C"};
     norm_parts_.reserve(builder, "norm_of_" + layers[0]);
