@@ -13,7 +13,8 @@ using Rows = Band<T, C, PADDED_C>;
 /// With GIVEN, the first layer's output p is an input, and that layer has no matrix.
 inline constexpr int kFirstLayer = GIVEN ? 1 : 0;
 
-/// The weights stay in shared memory if they all fit. If not, the whole block fetches each matrix when it is needed.
+/// The weights stay in shared memory if they all fit. If not, the whole block fetches the next matrix as soon as it is
+/// done with one. They are used in a cycle: up through the layers, and then down as far as `last`.
 class Layers {
   using Matrix = SnugTile<T, PADDED_C, PADDED_C>;
   static constexpr int kBiases = (RESIDENT ? MATRICES : 1) * Matrix::kBytes;
@@ -23,10 +24,11 @@ class Layers {
   static constexpr int kBytes = kNorm + 8 * PADDED_C;
 
   /// Synchronises the block.
-  WARPKILN_INLINE Layers(const T* weights, const float* biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias)
-      : weights_(weights) {
+  WARPKILN_INLINE Layers(const T* weights, const float* biases, const PARAM_T* norm_weight, const PARAM_T* norm_bias,
+                         int last)
+      : weights_(weights), last_(last) {
 #pragma unroll 1
-    for (int matrix = 0; RESIDENT && matrix < MATRICES; ++matrix) fetch(matrix);
+    for (int matrix = 0; matrix < (RESIDENT ? MATRICES : 1); ++matrix) fetch(matrix);
     for (int at = threadIdx.x; at < PRODUCTS * PADDED_C; at += THREADS) number(kBiases, at) = biases[at];
     for (int column = threadIdx.x; UPDATES && column < PADDED_C; column += THREADS) {
       number(kNorm, column) = norm_weight != nullptr && column < C ? float(norm_weight[column]) : 1.0F;
@@ -35,20 +37,21 @@ class Layers {
     wait();
   }
 
+  WARPKILN_INLINE ~Layers() { wait_async_copies<0>(); }
+
   /// values += band w^T for the layer's weights w, or values = band w if `BACK`.
   template <bool BACK = false>
   WARPKILN_INLINE void multiply(Values& values, const Rows& band, int layer) const {
     const int matrix = (BACK ? PRODUCTS : 0) + layer - kFirstLayer;
-    if constexpr (!RESIDENT) {
-      __syncthreads();
-      fetch(matrix);
-      wait();
-    }
+    if constexpr (!RESIDENT) wait();
     Matrix tile = place_of(matrix);
     asm volatile("" : "+r"(tile.address));  // Or its steps' addresses are kept in registers from one use to the next.
     if constexpr (!WGMMA) __syncwarp();     // Or the tile is read long before its turn, which spills.
     Product::start(values, band.steps, tile, !BACK);
     Product::finish(values);
+    if constexpr (RESIDENT) return;
+    __syncthreads();
+    fetch(matrix == last_ ? 0 : BACK ? matrix - 1 : matrix == PRODUCTS - 1 ? MATRICES - 1 : matrix + 1);
   }
 
   static WARPKILN_INLINE void set_to_bias(Values& values, int layer) {
@@ -70,16 +73,17 @@ class Layers {
 
   WARPKILN_INLINE void fetch(int matrix) const {
     load_whole_tile_async<THREADS>(place_of(matrix), weights_ + matrix * PADDED_C * PADDED_C, PADDED_C, threadIdx.x);
+    commit_async_copies();
   }
 
   static WARPKILN_INLINE void wait() {
-    commit_async_copies();
     wait_async_copies<0>();
     if constexpr (WGMMA) fence_async_proxy();
     __syncthreads();
   }
 
   const T* weights_;
+  int last_;
 };
 
 /// A lane's two edges: their rows of e, q and r, and their masks. An edge that does not exist has no rows, and mask 0.

@@ -5,7 +5,7 @@
 extern "C" __global__ void __launch_bounds__(THREADS, 1) edge_layers(T* y, WARPKILN_EDGE_PARAMETERS) {
   follow_earlier_kernels();
   const auto graph = WARPKILN_GRAPH;
-  const Layers layers(weights, biases, norm_weight, norm_bias);
+  const Layers layers(weights, biases, norm_weight, norm_bias, PRODUCTS - 1);
 
   graph.for_each_residue([&](u32 residue) {
     ColumnSums message;

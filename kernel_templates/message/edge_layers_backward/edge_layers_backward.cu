@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const i64 plane = i64{residues} * neighbours * C;
   const auto grads_of = [=](int layer) { return layer == 0 ? grad_p : grads + (layer - 1) * plane; };
   VectorSums::clear();
-  const Layers layers(weights, biases, norm_weight, norm_bias);
+  const Layers layers(weights, biases, norm_weight, norm_bias, GIVEN || grad_e != nullptr ? PRODUCTS : PRODUCTS + 1);
 
   graph.for_each_residue([&](u32 residue) {
     ColumnSums own_sums;

@@ -77,6 +77,7 @@ WARPKILN_INLINE void scan(uint2* runs, u32* table, u32* cursors, u32 slices, u32
 }
 
 /// One warp goes through a slice in order. Its additions are atomic only so that it need not wait for each.
+/// The manifest asks for shared memory that nothing uses, or these blocks would all go to the first SMs to fall free.
 WARPKILN_INLINE void place(const EdgeIndex<INDEX_T>& index, u32* order, u32* table, u32 slices) {
   constexpr int kBatch = 8;
   const Slice slice(index, table, slices);
