@@ -7,7 +7,7 @@
 
 #include "device/gemm/epilogue.cuh"
 #include "device/gemm/epilogue_operands.cuh"
-#include "device/gemm/warp_multiply.cuh"
+#include "device/gemm/warp_multiply_fma.cuh"
 
 namespace warpkiln {
 

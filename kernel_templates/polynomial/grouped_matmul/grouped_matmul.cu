@@ -53,8 +53,9 @@ WARPKILN_INLINE void multiply(GemmSize size, Matrices<const A> a, Matrices<const
                 result.out[m * result.stride + n] = static_cast<OUT_T>(result.finished(sum, result.row(0, m), n));
               });
   } else {
-    // Plain multiplies wait on shared memory, where a lane's columns cost twice as much to read as its rows.
-    constexpr int kWarpRows = kPrecision == Precision::ieee && BLOCK_N == 128 ? 64 : 32;
+    // Plain multiplies wait on shared memory, where a lane's columns cost twice as much to read as its rows,
+    // unless only b is transposed.
+    constexpr int kWarpRows = kPrecision == Precision::ieee && BLOCK_N == 128 && (OUTER || !TRANSPOSED_B) ? 64 : 32;
     using Loop = PortableGemm<PieceProduct<A>, BLOCK_M, BLOCK_N, kWarpRows, 16 * BLOCK_N / kWarpRows, STAGES>;
     static_assert(Loop::kThreads == THREADS && Loop::shared_bytes(1 << 20) == SHARED_BYTES);
     // The core takes the slot for a batch index, which batch strides of zero ignore.
