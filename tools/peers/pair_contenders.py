@@ -23,8 +23,8 @@ def our_contraction(backend: str, given: Tensors) -> Call:
     def run() -> torch.Tensor:
         out = torch.empty_like(given["a"])
         outs = [out, out] if uses_hopper else [out]
-        strides = 3 * [length]
-        matmul.launch(given["a"], given["b"], *outs, *strides, rows=length, columns=length, depth=length, batch=batch)
+        scalars = [length, length, length, 0] if uses_hopper else [length, length, length]  # Strides, `independent`.
+        matmul.launch(given["a"], given["b"], *outs, *scalars, rows=length, columns=length, depth=length, batch=batch)
         return out
 
     return Call(run, given)
