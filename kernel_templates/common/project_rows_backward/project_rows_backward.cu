@@ -225,8 +225,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Fragment hidden[kRowSteps];
     Sums<kRows> grad_h;
     load_hidden(hidden);
-    ToInput::start(grad_h, own_weights, stage.grad_y, false);
     ToWeights::start<true>(grad_w, hidden, stage.grad_y, true);
+    ToInput::start(grad_h, own_weights, stage.grad_y, false);
     ToWeights::finish(grad_w);
     ToInput::finish(grad_h);
     __syncwarp();
