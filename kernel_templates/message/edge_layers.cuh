@@ -2,9 +2,9 @@
 // bands of sixteen, so a sum over neighbours never leaves the warp.
 #pragma once
 
+#include "common/band_values.cuh"
 #include "device/band/panel.cuh"
 #include "message/edge_index.cuh"
-#include "message/edge_values.cuh"
 #include "message/gelu.cuh"
 
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -180,14 +180,7 @@ WARPKILN_INLINE void apply_dropout(Values& values, const T* dropout, LaneRowNumb
   if (dropout != nullptr) read_rows(dropout, rows, [&](int at, float element) { values[at] *= element; });
 }
 
-/// Adds e, and brings each row to mean 0 and variance 1. Returns the two rows' scales.
 WARPKILN_INLINE float2 add_and_normalise(Values& values, const T* e, LaneRowNumbers rows, float eps) {
   read_rows(e, rows, [&](int at, float element) { values[at] += element; });
-  const RowMeans mean([&](int at, int) { return values[at]; });
-  for_each_value([&](int at, int half, int) { values[at] -= mean.of[half]; });
-  const RowMeans variance([&](int at, int) { return values[at] * values[at]; });
-  const auto scale_of = [&](int half) { return rows.of[half] < 0 ? 0.0F : rsqrtf(variance.of[half] + eps); };
-  const float2 scale{scale_of(0), scale_of(1)};
-  for_each_value([&](int at, int half, int) { values[at] *= half == 0 ? scale.x : scale.y; });
-  return scale;
+  return normalise_rows(values, rows, eps);
 }

@@ -2,59 +2,11 @@
 // layer's input in `hidden`, and the gradient of each layer's output in `grad_p` and `grads`. On the way forward, a
 // lane parks the GELU's slopes where that gradient will go. The matrices are the layers' weights, then their
 // transposes.
+#include "common/band_sums.cuh"
 #include "message/edge_layers.cuh"
 
-/// Each warp's own sums for the gradients of the biases, then of the norm's weight and bias.
-struct VectorSums {
-  static constexpr int kWarps = THREADS / 32;
-  static constexpr int kNormWeight = LAYERS - 1;
-
-  static WARPKILN_INLINE float& at(int warp, int vector, int column) {
-    return shared_at<float>(shared_base() + Layers::kBytes + 4 * ((warp * VECTORS + vector) * PADDED_C + column));
-  }
-
-  static WARPKILN_INLINE void clear() {
-    for (int column = threadIdx.x; column < kWarps * VECTORS * PADDED_C; column += THREADS) at(0, 0, column) = 0;
-  }
-
-  static WARPKILN_INLINE void add(int vector, const ColumnSums& sums) {
-#pragma unroll
-    for (int own = 0; own < ColumnSums::kCount; ++own) {
-      at(threadIdx.x / 32, vector, ColumnSums::first_column() + own) += sums.of[own];
-    }
-  }
-
-  static WARPKILN_INLINE void store(float* parts) {
-    __syncthreads();
-    for (int place = threadIdx.x; place < VECTORS * C; place += THREADS) {
-      float sum = 0;
-#pragma unroll
-      for (int warp = 0; warp < kWarps; ++warp) sum += at(warp, place / C, place % C);
-      parts[blockIdx.x * VECTORS * C + place] = sum;
-    }
-  }
-};
-
-template <class Term>
-WARPKILN_INLINE ColumnSums sum_columns(Term term) {
-  ColumnSums sums;
-  sums.add(term);
-  return sums;
-}
-
-/// Turns the normalised rows into the gradient of the norm's input.
-WARPKILN_INLINE void undo_norm(Values& values, float2 scale, const T* grad_y, LaneRowNumbers rows) {
-  Values grads;
-  read_rows(grad_y, rows, [&](int at, float element) { grads[at] = element; });
-  VectorSums::add(VectorSums::kNormWeight, sum_columns([&](int at) { return grads[at] * values[at]; }));
-  VectorSums::add(VectorSums::kNormWeight + 1, sum_columns([&](int at) { return grads[at]; }));
-  for_each_value([&](int at, int, int column) { grads[at] *= Layers::gain(column); });
-  const RowMeans mean([&](int at, int) { return grads[at]; });
-  const RowMeans along([&](int at, int) { return grads[at] * values[at]; });
-  for_each_value([&](int at, int half, int) {
-    values[at] = (half == 0 ? scale.x : scale.y) * (grads[at] - mean.of[half] - values[at] * along.of[half]);
-  });
-}
+/// For the gradients of the biases, then of the norm's weight and bias.
+using VectorSums = BlockSums<VECTORS, Layers::kBytes>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     edge_layers_backward(T* grad_e, T* grad_q, T* grad_p, T* hidden, T* grads, float* parts, const T* grad_y,
@@ -85,7 +37,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
       if constexpr (UPDATES) {
         apply_dropout(values, dropout, edges.own);
-        undo_norm(values, add_and_normalise(values, e, edges.own, eps), grad_y, edges.own);
+        const float2 scale = add_and_normalise(values, e, edges.own, eps);
+        Values incoming;
+        read_rows(grad_y, edges.own, [&](int at, float element) { incoming[at] = element; });
+        VectorSums::undo_norm(values, scale, incoming, [](int, int column) { return Layers::gain(column); });
         if (grad_e != nullptr) write_rows(grad_e, edges.own, current);
         apply_dropout(values, dropout, edges.own);
       } else {

@@ -1,17 +1,26 @@
-// From x and grad_y, everything that the transition's weight gradients and its norm's backward need: u = LN(x), the
-// hidden channels h, the gradients of the two pre-activations side by side, and that of u. For 16-bit types, whose
-// tiles can be read both ways round.
+// From x and grad_y: the gradient of x, each block's sums for the norm's weight and bias, and u = LN(x) for the
+// gradients of the matrices. With KEEPS_HIDDEN it also writes the hidden channels h, and the gradients of their two
+// factors side by side. For 16-bit types, whose tiles can be read both ways round.
+#include "common/band_sums.cuh"
 #include "pair/transition.cuh"
+#include "pair/transition_hidden.cuh"
 
 using Weights = WeightStream<1>;
+using NormSums = BlockSums<2, SUMS_OFFSET>;
+
+WARPKILN_INLINE float norm_gain(int at, int /*column*/) {
+  const int k = at / 4 * 8 + lane_id() % 4 * 2 + at % 2;
+  return AFFINE ? shared_at<float2>(Weights::table().address + k * sizeof(float2)).x : 1.0F;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    transition_rows_backward(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map, T* u,
-                             T* h, T* grads, T* grad_u, const T* x, const T* grad_y, const T* up, const T* down,
-                             const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows) {
+    transition_rows_backward(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map,
+                             T* grad_x, float* parts, T* u, T* h, T* grads, const T* x, const T* grad_y, const T* up,
+                             const T* down, const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps, u32 rows) {
   follow_earlier_kernels();
   const u32 warp_row = 16 * warp_id();
   if constexpr (AFFINE) Rows::fill_table<THREADS>(Weights::table(), norm_weight, norm_bias);
+  NormSums::clear();
   Weights weights({up, up_map}, {down, down_map}, rows);
 
   for (u32 row = blockIdx.x * kBlockRows; row < rows; row += gridDim.x * kBlockRows) {
@@ -24,40 +33,39 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     prefetch_rows<C>(x, next);
     prefetch_rows<C>(grad_y, next);
     band.normalise<NormKind::layer, AFFINE>(Weights::table(), eps);
-    band.store(u, own);
+    if (u != nullptr) band.store(u, own);
 
-    Sums<PADDED_C> results = {};
+    Values grad_u = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const Chunk tiles = weights.acquire();
-      Sums<2 * CHUNK> sums;
+      Sums<2 * CHUNK> factors;
       Sums<CHUNK> grad_hidden;
-      Product::start(sums, band.steps, tiles.up, false);
+      Product::start(factors, band.steps, tiles.up, false);
       Product::start<true>(grad_hidden, incoming.steps, tiles.down, false);
-      Product::finish(sums, grad_hidden);
-      Sums<CHUNK> hidden;
-      Sums<CHUNK> grad_gates;
-      Sums<CHUNK> grad_values;
-#pragma unroll
-      for (int index = 0; index < CHUNK / 2; ++index) {
-        float& gate = sums[gate_index<T>(index)];
-        float& value = sums[value_index<T>(index)];
-        const float open = sigmoid(gate);
-        const float activated = gate * open;
-        hidden[index] = activated * value;
-        gate = grad_gates[index] = grad_hidden[index] * value * fmaf(activated, 1 - open, open);
-        value = grad_values[index] = grad_hidden[index] * activated;
+      Product::finish(factors, grad_hidden);
+      const HiddenChannels<T, CHUNK> hidden(factors, grad_hidden);
+      if constexpr (KEEPS_HIDDEN) {
+        const OutputPieces<T, HIDDEN, CHUNK> out{own, chunk * CHUNK};
+        out.store<false>(h, HIDDEN, hidden.values);
+        out.store<false>(grads, 2 * HIDDEN, hidden.grad_gates);
+        out.store<false>(grads + HIDDEN, 2 * HIDDEN, hidden.grad_values);
       }
-      const OutputPieces<T, HIDDEN, CHUNK> out{own, chunk * CHUNK};
-      out.store<false>(h, HIDDEN, hidden);
-      out.store<false>(grads, 2 * HIDDEN, grad_gates);
-      out.store<false>(grads + HIDDEN, 2 * HIDDEN, grad_values);
       Fragment fragments[2 * CHUNK / Product::kStepDepth];
-      Product::chain(fragments, sums);
-      Product::start<true>(results, fragments, tiles.up, true);
-      Product::finish(results);
+      Product::chain(fragments, factors);
+      Product::start<true>(grad_u, fragments, tiles.up, true);
+      Product::finish(grad_u);
       weights.release();
     }
-    OutputPieces<T, C, PADDED_C>{own, 0}.store<false>(grad_u, C, results);
+
+    Values values;
+    read_rows(x, own, [&](int at, float element) { values[at] = element; });
+    // With eps = 0, the rows past the end are NaN by now.
+    for_each_value([&](int at, int half, int) { grad_u[at] = own.of[half] < 0 ? 0.0F : grad_u[at]; });
+    NormSums::undo_norm(values, normalise_rows(values, own, eps), grad_u, norm_gain);
+    if (grad_x == nullptr) continue;
+    incoming.unpack_to(grad_u);
+    write_rows(grad_x, own, [&](int at) { return RESIDUAL ? values[at] + grad_u[at] : values[at]; });
   }
+  NormSums::store(parts);
 }

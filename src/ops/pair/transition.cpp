@@ -50,7 +50,7 @@ OpDescription::Cases cases() {
                        {"M=67 C=8 hidden=8", "M=129 C=24 hidden=96", "M=513 C=72 hidden=136", "M=1000 C=128 hidden=512",
                         "M=255 C=136 hidden=72", "M=1025 C=256 hidden=1024", "M=384 C=384 hidden=1536",
                         "M=100 C=768 hidden=1536", "M=33 C=1024 hidden=4096"}));
-  append(small, listed_cases({"M=0", "M=0 dtype=f32 backend=portable"}));
+  append(small, listed_cases({"M=0", "M=0 dtype=f32 backend=portable", "M=130 eps=0"}));
   return {small, large_cases("M=148225 residual=true", "M=16777216", "M=16810000 residual=true")};
 }
 

@@ -1,4 +1,4 @@
-// Sixteen edges' channels as a product's sums, in lane order, and what can be done with them between products.
+// A band's C channels as a product's sums, in lane order, and what can be done with them between products.
 #pragma once
 
 #include "device/band/band.cuh"
@@ -87,6 +87,17 @@ struct RowMeans {
     for (float& mean : of) mean = quad_sum(mean) * (1.0F / C);
   }
 };
+
+/// Brings each row to mean 0 and variance 1. Returns the two rows' scales.
+WARPKILN_INLINE float2 normalise_rows(Values& values, LaneRowNumbers rows, float eps) {
+  const RowMeans mean([&](int at, int) { return values[at]; });
+  for_each_value([&](int at, int half, int) { values[at] -= mean.of[half]; });
+  const RowMeans variance([&](int at, int) { return values[at] * values[at]; });
+  const auto scale_of = [&](int half) { return rows.of[half] < 0 ? 0.0F : rsqrtf(variance.of[half] + eps); };
+  const float2 scale{scale_of(0), scale_of(1)};
+  for_each_value([&](int at, int half, int) { values[at] *= half == 0 ? scale.x : scale.y; });
+  return scale;
+}
 
 /// Sums down the columns, spread over the warp: each lane ends with a few neighbouring ones.
 struct ColumnSums {
