@@ -52,6 +52,16 @@ struct BlockSums {
     });
   }
 
+  /// The same from the norm's input in `values`, with its weight in the table of a `Band`.
+  template <bool HAS_TABLE>
+  static WARPKILN_INLINE void undo_norm(Values& values, LaneRowNumbers rows, float eps, Values& grads,
+                                        NormTable table) {
+    undo_norm(values, normalise_rows(values, rows, eps), grads, [&](int at, int /*column*/) {
+      const int k = at / 4 * 8 + lane_id() % 4 * 2 + at % 2;
+      return HAS_TABLE ? shared_at<float2>(table.address + k * sizeof(float2)).x : 1.0F;
+    });
+  }
+
  private:
   static WARPKILN_INLINE float& at(int warp, int vector, int column) {
     return shared_at<float>(shared_base() + OFFSET + 4 * ((warp * VECTORS + vector) * PADDED_C + column));

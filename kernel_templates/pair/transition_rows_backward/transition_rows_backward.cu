@@ -8,11 +8,6 @@
 using Weights = WeightStream<1>;
 using NormSums = BlockSums<2, SUMS_OFFSET>;
 
-WARPKILN_INLINE float norm_gain(int at, int /*column*/) {
-  const int k = at / 4 * 8 + lane_id() % 4 * 2 + at % 2;
-  return AFFINE ? shared_at<float2>(Weights::table().address + k * sizeof(float2)).x : 1.0F;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     transition_rows_backward(const __grid_constant__ TensorMap up_map, const __grid_constant__ TensorMap down_map,
                              T* grad_x, float* parts, T* u, T* h, T* grads, const T* x, const T* grad_y, const T* up,
@@ -60,9 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     Values values;
     read_rows(x, own, [&](int at, float element) { values[at] = element; });
-    // With eps = 0, the rows past the end are NaN by now.
-    for_each_value([&](int at, int half, int) { grad_u[at] = own.of[half] < 0 ? 0.0F : grad_u[at]; });
-    NormSums::undo_norm(values, normalise_rows(values, own, eps), grad_u, norm_gain);
+    NormSums::undo_norm<AFFINE>(values, own, eps, grad_u, Weights::table());
     if (grad_x == nullptr) continue;
     incoming.unpack_to(grad_u);
     write_rows(grad_x, own, [&](int at) { return RESIDUAL ? values[at] + grad_u[at] : values[at]; });

@@ -84,7 +84,7 @@ void Linear::run(PlanBuilder& builder, const std::string& y, const std::string& 
                            {"rows", rows},
                            {"norm_weight", norm.weight},
                            {"norm_bias", norm.bias},
-                           {"eps", real_argument(norm.kind == "none" ? 0 : real_of(builder.statics(), "eps"))}});
+                           {"eps", norm.kind == "none" ? real_argument(0) : eps_argument(builder)}});
   }
   if (norm.kind != "none") {
     const RowGrid grid = RowGrid::flat(rows);

@@ -36,7 +36,7 @@ Totals launch(PlanBuilder& builder, const NarrowBackward& job, const Norm& norm,
                   {"weights_column_stride", weight.column_stride},
                   {"norm_weight", norm.weight},
                   {"norm_bias", norm.bias},
-                  {"eps", real_argument(gated ? 0 : real_of(builder.statics(), "eps"))},
+                  {"eps", gated ? real_argument(0) : eps_argument(builder)},
                   {"rows", job.rows},
                   {"blocks", parts.slices}});
 

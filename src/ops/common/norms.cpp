@@ -1,6 +1,7 @@
 #include "ops/common/norms.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/fail.hpp"
 
@@ -38,7 +39,7 @@ Bindings common_bindings(const PlanBuilder& builder, const RowNorm& job, const R
                     {"padded_outer", job.grid.padded_outer},
                     {"padded_inner", job.grid.padded_inner},
                     {"weight", job.norm.weight},
-                    {"eps", real_argument(real_of(builder.statics(), "eps"))}};
+                    {"eps", eps_argument(builder)}};
   bind_view(bindings, "x", x);
   return bindings;
 }
@@ -66,6 +67,10 @@ RowView RowView::channel_major(const RowGrid& grid, const std::string& address) 
 Norm Norm::of(const PlanBuilder& builder, std::string kind, const std::string& prefix) {
   return {std::move(kind), given(builder, prefix + "weight"), given(builder, prefix + "bias"),
           wanted(builder, prefix + "weight"), wanted(builder, prefix + "bias")};
+}
+
+std::string eps_argument(const PlanBuilder& builder) {
+  return real_argument(std::max<double>(real_of(builder.statics(), "eps"), std::numeric_limits<float>::min()));
 }
 
 // A type that goes unused follows T, so that it makes no new kernels.

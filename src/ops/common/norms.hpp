@@ -46,6 +46,9 @@ struct Norm {
   bool wants_gradients() const { return grad_weight != kNull || grad_bias != kNull; }
 };
 
+/// The op's `eps` as a kernel's argument. It is never quite zero, or rows of padding would be NaN and spoil every sum.
+std::string eps_argument(const PlanBuilder& builder);
+
 /// The statics `AFFINE` and `PARAM_T` of a kernel that fuses norms.
 Params fused_norm_statics(const PlanBuilder& builder, bool affine);
 

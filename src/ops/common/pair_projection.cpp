@@ -20,10 +20,8 @@ Bindings grid_bindings(const RowGrid& grid) {
 
 Bindings pair_bindings(const PlanBuilder& builder, const RowGrid& grid, const RowView& z, const PackedWeights& packed) {
   Bindings bindings = grid_bindings(grid);
-  bindings.insert({{"z", z.address},
-                   {"weights", packed.weights},
-                   {"biases", packed.biases},
-                   {"eps", real_argument(real_of(builder.statics(), "eps"))}});
+  bindings.insert(
+      {{"z", z.address}, {"weights", packed.weights}, {"biases", packed.biases}, {"eps", eps_argument(builder)}});
   bind_strides(bindings, "z", {"batch", "outer", "inner"}, z.strides);
   return bindings;
 }

@@ -63,8 +63,6 @@ class AdaptiveLayerNorm {
   }
 
  private:
-  std::string eps() const { return real_argument(real_of(builder_.statics(), "eps")); }
-
   void launch_in_bands(const PackedWeights& packed) {
     Params statics = band_statics(builder_);
     statics.insert({{"C", width_}, {"K", depth_}});
@@ -76,7 +74,7 @@ class AdaptiveLayerNorm {
                      {"weights", packed.weights},
                      {"biases", packed.biases},
                      {"norm_weight", norm_.weight},
-                     {"eps", eps()},
+                     {"eps", eps_argument(builder_)},
                      {"rows", kSampleRows}});
   }
 
@@ -93,7 +91,7 @@ class AdaptiveLayerNorm {
                      {"cond", cond_},
                      {"x", x_},
                      {"weight", norm_.weight},
-                     {"eps", eps()},
+                     {"eps", eps_argument(builder_)},
                      {"rows", kSampleRows}});
     const PackedWeights& packed = layers.packed();
     Params statics = packed.gemm_statics(builder_);

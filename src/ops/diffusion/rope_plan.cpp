@@ -19,8 +19,7 @@ void launch(PlanBuilder& builder, bool backward) {
   const auto input = [&](const std::string& name) { return readable(builder, name, builder.variant("aligned")); };
   const std::string out = given(builder, backward ? "grad_x" : "y");
   if (out == kNull) return;
-  PlanBuilder::Bindings bindings =
-      with_samples({{"out", out}, {"heads", "S * U * H"}, {"eps", real_argument(real_of(op, "eps"))}});
+  PlanBuilder::Bindings bindings = with_samples({{"out", out}, {"heads", "S * U * H"}, {"eps", eps_argument(builder)}});
   const auto bind = [&](const std::string& name, const Strided& tensor, const Strings& axes) {
     bindings[name] = tensor.address;
     bind_strides(bindings, name, axes, tensor.strides);

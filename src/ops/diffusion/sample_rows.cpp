@@ -7,7 +7,7 @@ constexpr const char* kSamplesOfEach = "S / max(B, 1)";
 
 void launch_modulation(PlanBuilder& builder, const std::string& kernel, const Modulation& job, Params statics,
                        PlanBuilder::Bindings bindings) {
-  bindings["eps"] = real_argument(job.norm == "none" ? 0 : real_of(builder.statics(), "eps"));
+  bindings["eps"] = job.norm == "none" ? real_argument(0) : eps_argument(builder);
   statics.insert({{"T", builder.statics().at("dtype")}, {"C", job.width}, {"NORM", job.norm}, {"FACTOR", job.factor}});
   builder.launch(kernel, statics, with_samples(std::move(bindings)));
 }

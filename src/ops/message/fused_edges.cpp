@@ -30,7 +30,7 @@ void launch_layers(const EdgeGraph& graph, const std::string& kernel, Phase phas
                    {"biases", packed.biases},
                    {"norm_weight", given(builder, "norm_weight")},
                    {"norm_bias", given(builder, "norm_bias")},
-                   {"eps", real_argument(graph.updates ? real_of(op, "eps") : 0)},
+                   {"eps", graph.updates ? eps_argument(builder) : real_argument(0)},
                    {"factor", real_argument(graph.factor())},
                    {"residues", "B * L"},
                    {"blocks", kBlocks}});

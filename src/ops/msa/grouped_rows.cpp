@@ -74,7 +74,7 @@ void GroupedProjection::run(PlanBuilder& builder, const GroupedRows& rows, const
                    {"biases", packed_.biases},
                    {"norm_weight", norm_.weight},
                    {"norm_bias", norm_.bias},
-                   {"eps", real_argument(real_of(builder.statics(), "eps"))}});
+                   {"eps", eps_argument(builder)}});
   builder.launch("project_groups", statics, bindings);
 }
 

@@ -105,7 +105,8 @@ OpDescription::Cases cases() {
   append(small, family(12, all_modes(),
                        {"S=19 L=29 C=8 hidden=8 Cz=8", "S=67 L=21 B=2 C=24 hidden=24 Cz=72", "S=130 L=9 C=256 Cz=256",
                         "S=40 L=7 B=2 C=1024 hidden=40 Cz=24", "S=300 L=133 hidden=16 Cz=64", "S=9 L=5 hidden=128"}));
-  append(small, listed_cases({"S=5 L=0", "B=0 S=3 L=5 dtype=f32", "S=0 L=9", "S=0 L=3 backend=portable"}));
+  append(small,
+         listed_cases({"S=21 L=13 eps=0", "S=5 L=0", "B=0 S=3 L=5 dtype=f32", "S=0 L=9", "S=0 L=3 backend=portable"}));
   return {small, large_cases("S=1024 L=385", "S=100 L=1501 convention=openfold", "B=2 S=20 L=1030")};
 }
 

@@ -81,8 +81,8 @@ OpDescription::Cases cases() {
   append(small, family(12, all_modes(),
                        {"S=19 L=29 C=8 Cz=8 H=1 D=8", "S=67 L=21 B=2 C=72 Cz=24 H=5 D=40", "S=7 L=133 C=256",
                         "S=10 L=9 B=2 C=1024 Cz=512 H=8 D=128", "S=130 L=24", "S=5 L=19 H=128 D=8"}));
-  append(small, listed_cases({"S=500 L=70 residual=true", "S=40 L=33 H=5", "S=5 L=0", "B=0 S=3 L=5 dtype=f32",
-                              "S=0 L=9", "S=0 L=3 backend=portable"}));
+  append(small, listed_cases({"S=500 L=70 residual=true", "S=40 L=33 H=5", "S=21 L=13 eps=0", "S=5 L=0",
+                              "B=0 S=3 L=5 dtype=f32", "S=0 L=9", "S=0 L=3 backend=portable"}));
   std::vector<OpCase> large = large_cases("S=1024 L=385 residual=true", "S=8190 L=300", "B=2 S=8200 L=513");
   append(large, listed_cases({"S=2001 L=270 dtype=f32 residual=true"}));
   return {small, large};

@@ -189,7 +189,7 @@ class PairWeightedAveraging {
                      {"out_weights", out_weights_},
                      {"norm_weight", m_norm_.weight},
                      {"norm_bias", m_norm_.bias},
-                     {"eps", real_argument(real_of(op, "eps"))},
+                     {"eps", eps_argument(builder_)},
                      {"rows", fmt::format("B * {} * L", sequences)},
                      {"tokens", "L"},
                      {"sequences", sequences}});

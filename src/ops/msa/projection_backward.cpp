@@ -68,7 +68,7 @@ void FusedProjectionBackward::run(PlanBuilder& builder, std::size_t pass, const 
                    {"out_weights", packed_[pass].second},
                    {"norm_weight", norm_.weight},
                    {"norm_bias", norm_.bias},
-                   {"eps", real_argument(real_of(builder.statics(), "eps"))},
+                   {"eps", eps_argument(builder)},
                    {"blocks", blocks}});
   builder.launch("project_groups_backward", statics, bindings);
 

@@ -117,7 +117,7 @@ OpDescription::Cases cases() {
                               batches,
                               masks(),
                               {"", {"", {{"z", unaligned()}}}, {"", {{"z", ordered({0, 2, 3, 1})}}}}}));
-  append(small, listed_cases({"U=24 layers=24", "U=0", "B=0 U=5 has_bias=true", "U=3 V=0"}));
+  append(small, listed_cases({"U=24 layers=24", "U=21 eps=0", "U=0", "B=0 U=5 has_bias=true", "U=3 V=0"}));
   return {small, large_cases("U=385", "U=4096", "U=4100")};
 }
 

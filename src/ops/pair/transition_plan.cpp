@@ -138,7 +138,7 @@ class Transition {
                      {"x", x_},
                      {"norm_weight", norm_.norm.weight},
                      {"norm_bias", norm_.norm.bias},
-                     {"eps", real_argument(real_of(builder_.statics(), "eps"))},
+                     {"eps", eps_argument(builder_)},
                      {"rows", "M"}});
     packer_.launch();
     statics.insert({{"C", width_}, {"HIDDEN", hidden_}, {"RESIDUAL", residual_}});

@@ -103,7 +103,7 @@ OpDescription::Cases cases() {
          family(18, all_modes(),
                 {"L=29 C=8 H=1 D=8", "L=67 C=24 H=3 D=16", "L=16 B=3 C=72 H=2 D=64", "L=37", "L=19 B=2 C=136 H=2 D=48",
                  "L=33 C=256 H=8", "L=21 C=384 H=16 D=24", "L=9 C=1024 H=8 D=128", "L=24 H=1 D=128"}));
-  append(small, listed_cases({"L=0", "B=0 L=5 dtype=f32"}));
+  append(small, listed_cases({"L=21 eps=0", "L=0", "B=0 L=5 dtype=f32"}));
   // The fused projections, at widths that fill no tile.
   append(small, listed_cases({"L=35 B=2 C=72 H=5 D=24 node=ending has_b_g=true has_b_o=true", "L=21 C=8 H=16 D=8",
                               "L=50 C=120 H=1 D=8 dtype=f16 residual=true backend=portable"}));

@@ -130,7 +130,7 @@ class AttentionBlock {
     bindings.insert({{"x", module_.x},
                      {"norm_weight", module_.norm.weight},
                      {"norm_bias", module_.norm.bias},
-                     {"eps", real_argument(real_of(builder_.statics(), "eps"))},
+                     {"eps", eps_argument(builder_)},
                      {"rows", grid_.rows()}});
     builder_.launch(kernel, statics, bindings);
   }

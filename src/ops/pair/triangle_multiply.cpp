@@ -115,7 +115,12 @@ OpDescription::Cases cases() {
          family(18, all_modes(),
                 {"L=29 C=8", "L=67 C=24 hidden=48", "L=16 B=3 C=72 hidden=24", "L=37 C=128", "L=24 C=128 hidden=256",
                  "L=19 B=2 C=136", "L=33 C=256", "L=21 C=384 hidden=128", "L=9 C=1024"}));
-  append(small, listed_cases({"L=0", "B=0 L=5 dtype=f32"}));
+  append(
+      small,
+      listed_cases({"L=0", "B=0 L=5 dtype=f32", "L=21 eps=0 has_mask=false", "L=21 eps=0 has_mask=false dtype=f32",
+                    "L=150 C=72 hidden=104 residual=true has_g_in_bias=true has_p_out_bias=true has_dropout_scale=true",
+                    "L=35 B=2 C=104 hidden=40 dtype=f16 direction=incoming",
+                    "L=18 C=16 hidden=72 has_p_in_bias=true has_g_out_bias=true"}));
   return {small, large_cases("L=385 direction=incoming residual=true", "L=4096", "L=4100 direction=incoming")};
 }
 

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ops/common/gated_layers.hpp"
+#include "ops/common/products.hpp"
+
+namespace warpkiln::detail {
+
+/// What the plans of `triangle_multiply` and its backward share.
+///
+/// The contraction is a batched product of [L, L] matrices, one for each channel: of the buffer `ab` into `t`. Between
+/// the first norm and the last gate, both token axes are padded with zeros to a multiple of 16, so that every length is
+/// an aligned one.
+class TriangleStages {
+ public:
+  TriangleStages(PlanBuilder& builder, PlanBuilder::Phase phase);
+
+  /// `templates` are those beyond what both directions launch.
+  static Planner planner(Strings templates, void (*plan)(PlanBuilder&));
+
+ protected:
+  /// Launches that wait until the weights are packed.
+  using Stage = std::function<void()>;
+  /// Some of the hidden channels, and the way they are contracted.
+  struct Share {
+    std::int64_t first;
+    std::int64_t count;
+    bool incoming;
+  };
+
+  Weight layer(const std::string& name) const { return Weight::of(builder_, name + "_weight", name + "_bias"); }
+  RowView unpadded(const std::string& address) const { return RowView::plain(grid_, {address, "C"}); }
+  GatedLayers gated_input() { return {packer_, layer("g_in"), layer("p_in"), {.channel_major = true}}; }
+  Operand buffer(const std::string& name, const std::string& channels);
+  std::string padded_mask();
+
+  /// Adds what every kernel on bands takes.
+  void launch_fused(const std::string& kernel, Params statics, PlanBuilder::Bindings bindings, bool affine);
+  /// Also what the input's kernel and its backward take.
+  void launch_on_input(const std::string& kernel, const PackedWeights& packed, Params statics,
+                       PlanBuilder::Bindings bindings);
+  void launch_on_output(const std::string& kernel, const PackedWeights& gates, const PackedWeights& values,
+                        Params statics, PlanBuilder::Bindings bindings);
+  Stage pack_fused_input();
+
+  std::vector<Share> shares() const;
+  Operand channels(const std::string& name, std::int64_t first) const;
+  static Matmul product(const Share& share, const Operand& out, const Operand& a, bool transposed_a, const Operand& b,
+                        bool transposed_b);
+  /// `rounded` says that a and b are ready for TF32.
+  void contract(bool rounded);
+
+  PlanBuilder& builder_;
+  WeightPacker packer_;
+  RowGrid grid_;
+  std::string rows_ = grid_.rows();
+  std::int64_t width_;
+  std::int64_t hidden_;
+  bool residual_;
+  RowNorm norm_in_;
+  RowNorm norm_out_;
+  std::string x_;
+};
+
+}  // namespace warpkiln::detail
