@@ -1,6 +1,7 @@
 #include "ops/msa/projection_backward.hpp"
 
 #include "base/fail.hpp"
+#include "ops/common/params.hpp"
 
 namespace warpkiln::detail {
 namespace {
