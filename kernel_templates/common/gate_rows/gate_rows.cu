@@ -9,6 +9,16 @@
 using namespace warpkiln;
 using Values = Piece<T>;
 
+/// The forward's output is the next launch's input, so L2 should keep that rather than these.
+WARPKILN_INLINE Values load_factor(bool wanted, const T* address) {
+  if (BACKWARD || !wanted) return Values::load_if(wanted, address);
+  Values piece;
+  asm volatile("ld.global.cs.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(piece.words[0]), "=r"(piece.words[1]), "=r"(piece.words[2]), "=r"(piece.words[3])
+               : "l"(address));
+  return piece;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     gate_rows(T* y, const T* gate, i64 gate_stride, const T* value, i64 value_stride, const T* residual,
               const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
@@ -24,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const GridPlace place = grid.at(row);
   const i64 unpadded = i64{grid.unpadded(place)} * C + column;
 
-  const auto gates = Values::load_if(place.exists, gate + row * gate_stride + column);
-  const auto values = Values::load_if(place.exists, value + row * value_stride + column);
+  const auto gates = load_factor(place.exists, gate + row * gate_stride + column);
+  const auto values = load_factor(place.exists, value + row * value_stride + column);
   const T* other = BACKWARD ? y : residual;
   const auto others = Values::load_if(place.exists && other != nullptr, other + unpadded);
   const T* scales = dropout + place.offset({dropout_batch_stride, dropout_outer_stride, dropout_inner_stride});

@@ -43,17 +43,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const auto own = LaneRowNumbers::from(row + warp_row, rows);
     Rows band;
     band.load(x, own);
-    prefetch_rows<K>(cond, sharing.shared_rows(own));
-    if constexpr (RESIDUAL) prefetch_rows<C>(residual, own);
-    prefetch_rows<C>(x, LaneRowNumbers::from(row + gridDim.x * kBlockRows + warp_row, rows));
+    const auto prefetch_rest = [&] {
+      prefetch_rows<K>(cond, sharing.shared_rows(own));
+      if constexpr (RESIDUAL) prefetch_rows<C>(residual, own);
+    };
+    if constexpr (KEPT == 0) prefetch_rest();
     band.ready_for<Product>();
     Band<T, K, PADDED_C> conditions;
     Sums<PADDED_C> results = {};
     add_transition<kChunks - kGateChunks>(
         results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); },
         [&](int chunk, const Sums<2 * CHUNK>& pairs, const Sums<CHUNK>& hidden) {
+          // Any sooner, and the factors would push these out of L2 again.
+          if (KEPT > 0 && chunk == kChunks - kGateChunks - 2) prefetch_rest();
           keep_factors(factors, own, chunk, pairs, hidden);
         });
+    prefetch_rows<C>(x, LaneRowNumbers::from(row + gridDim.x * kBlockRows + warp_row, rows));
     if constexpr (KEEPS_UPDATE) OutputPieces<T, C, PADDED_C>{own, 0}.store<false>(update, C, results);
 
     conditions.ready_for<Product>();

@@ -20,13 +20,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   for (u32 row = blockIdx.x * kBlockRows; row < rows; row += gridDim.x * kBlockRows) {
     const auto own = LaneRowNumbers::from(row + warp_row, rows);
-    const auto next = LaneRowNumbers::from(row + gridDim.x * kBlockRows + warp_row, rows);
     Rows band;
     Rows incoming;
     band.load(x, own);
     incoming.load(grad_y, own);
-    prefetch_rows<C>(x, next);
-    prefetch_rows<C>(grad_y, next);
     band.normalise<NormKind::layer, AFFINE>(Weights::table(), eps);
     if (u != nullptr) band.store(u, own);
 
@@ -53,6 +50,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       weights.release();
     }
 
+    const auto next = LaneRowNumbers::from(row + gridDim.x * kBlockRows + warp_row, rows);
+    prefetch_rows<C>(x, next);
+    prefetch_rows<C>(grad_y, next);
     Values values;
     read_rows(x, own, [&](int at, float element) { values[at] = element; });
     NormSums::undo_norm<AFFINE>(values, own, eps, grad_u, Weights::table());

@@ -11,6 +11,14 @@ using Rows = Band<T, K, PADDED_K>;
 using Weights = Tile<T, COLUMNS, PADDED_K>;
 using Turned = Tile<T, COLUMNS / 2, kWarpgroupRows>;
 
+/// A finite divisor whose reciprocal is flushed to zero.
+constexpr float kShut = 3e38F;
+
+/// sigmoid(gate) / divisor, at the cost of the sigmoid alone.
+WARPKILN_INLINE float sigmoid_over(float gate, float divisor) {
+  return fast_reciprocal(fmaf(fast_exp2(-kLog2E * gate), divisor, divisor));
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
                    const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
@@ -49,9 +57,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   int turn = 0;
   for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
-    float keep[2];
+    float divisor[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(kept[half]) : 1.0F;
+    for (int half = 0; half < 2; ++half) {
+      const float keep = own.of[half] < 0 ? 0.0F : MASKED ? float(kept[half]) : 1.0F;
+      divisor[half] = keep == 0 ? kShut : fast_reciprocal(keep);
+    }
     band.normalise<NormKind::layer, AFFINE>(table, eps);
     band.ready_for<Product>();
     prefetch_rows<K>(x, walk.unpadded(grid, row + walk.row_step));
@@ -65,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       Sums<COLUMNS / 2> results;
 #pragma unroll
       for (int index = 0; index < COLUMNS / 4; ++index) {
-        results[index] = sigmoid(sums[gate_index<T>(index)]) * (sums[value_index<T>(index)] * keep[index / 2 % 2]);
+        results[index] = sigmoid_over(sums[gate_index<T>(index)], divisor[index / 2 % 2]) * sums[value_index<T>(index)];
         if constexpr (sizeof(T) == 4) results[index] = round_to_tf32(results[index]);  // As `wgmma` needs it next.
       }
       const Turned buffer = turned[2 * walk.warpgroup + turn];

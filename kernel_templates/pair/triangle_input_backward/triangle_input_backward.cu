@@ -45,8 +45,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const Incoming stages{gate_panel[1].address};
   const u32 panel_biases = stages[WARPGROUPS * STAGES].tile.address;
   const NormTable table{panel_biases + 8 * PADDED_N};
-  const GridStrides grads_strides{0, 0, kGradsStride};
-  const RowGrid flat{rows, 1, rows, 1, rows};
+  const auto mask_of = [&](u32 row, int half) {
+    return mask + walk.place(grid, row, half).offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
+  };
+  const auto prefetch_band = [&](u32 row) {
+    if (row >= rows) return;
+    const LaneRowNumbers own = walk.unpadded(grid, row);
+    prefetch_rows<C>(x, own);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      prefetch_row<C>(LaneRowNumbers::from(row + walk.warp_row, rows).address<kGradsStride>(grads + 2 * N, half));
+      if (MASKED && own.of[half] >= 0) prefetch_to_l2(mask_of(row, half));
+    }
+  };
 
   follow_earlier_kernels();
   walk.load_weights(panel, weights);
@@ -54,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   IncomingRing ring{stages[walk.warpgroup * STAGES], grad_out, rows, walk.first_row, walk.row_step};
 #pragma unroll 1
   for (int stage = 1; stage < STAGES; ++stage) ring.load_next();
-  prefetch_rows<C>(x, walk.unpadded(grid, walk.first_row));
+  prefetch_band(walk.first_row);
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   NormSums::clear();
@@ -73,12 +84,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     float keep[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const i64 offset = walk.place(grid, row, half).offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
-      keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(mask[offset]) : 1.0F;
+      keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(*mask_of(row, half)) : 1.0F;
     }
-    prefetch_rows<C>(x, walk.unpadded(grid, row + walk.row_step));
-    walk.prefetch_strided<C>(grads + 2 * N, grads_strides, flat, row + walk.row_step);
-    if constexpr (RESIDUAL) prefetch_rows<C>(residual, own);
     band.normalise<NormKind::layer, AFFINE>(table, eps);
     Values grad_n;
     Product::start<true>(grad_n, grad_gate.steps, gate_panel, false);
@@ -89,6 +96,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       wait_async_copies<STAGES - 2>();
       walk.sync_warpgroup();
       ring.load_next();
+      prefetch_rows<C>(x, own);  // Or it leaves L2 before it is read again.
+      if (RESIDUAL && chunk == kChunks - 1) prefetch_rows<C>(residual, own);
       Sums<2 * CHUNK> factors;
       Band<T, CHUNK, CHUNK> incoming;
       Product::start(factors, band.steps, panel[chunk], false);
@@ -116,6 +125,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       Product::finish(grad_n);
     }
 
+    prefetch_band(row + walk.row_step);
     Values values;
     read_rows(x, own, [&](int at, float element) { values[at] = element; });
     const RowPieces passed_on(residual, RESIDUAL ? own : LaneRowNumbers{{-1, -1}});

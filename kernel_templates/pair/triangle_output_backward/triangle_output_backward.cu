@@ -36,13 +36,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (row >= rows) return;
     buffers[turn].start_loading({t + row, rows, C});
     commit_async_copies();
-    prefetch_rows<K>(x, walk.unpadded(grid, row));
-    prefetch_rows<K>(grad_y, walk.unpadded(grid, row));
   };
   follow_earlier_kernels();
   walk.load_weights(gate_panel, gate_weights);
   walk.load_weights(value_panel, value_weights);
   request(walk.first_row, 0);
+  GateRows gate_rows;
+  LaneRowNumbers next = walk.unpadded(grid, walk.first_row);
+  gate_rows.load(x, next);
   if constexpr (BIASED) {
     walk.load_biases(panel_biases, gate_biases);
     walk.load_biases(panel_biases + 4 * PADDED_K, value_biases);
@@ -56,11 +57,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   int turn = 0;
   for (u32 row = walk.first_row; row < rows; row += walk.row_step, turn ^= 1) {
-    const LaneRowNumbers own = walk.unpadded(grid, row);
+    const LaneRowNumbers own = next;
     const auto padded = LaneRowNumbers::from(row + walk.warp_row, rows);
-    GateRows gate_rows;
     ValueRows value_rows;
-    gate_rows.load(x, own);
+    prefetch_rows<K>(grad_y, own);
     wait_async_copies<0>();
     walk.sync_warpgroup();
     request(row + walk.row_step, turn ^ 1);
@@ -109,6 +109,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       Product::finish(grad_m);
     }
 
+    next = walk.unpadded(grid, row + walk.row_step);
+    gate_rows.load(x, next);
     Values values;
     buffers[turn].read(value_rows.steps, walk.warp_row);
     value_rows.unpack_to(values);
