@@ -19,7 +19,7 @@ enum class TimingMode {
 enum class DataMode { random, constant };
 
 struct TuneOptions {
-  /// For each kernel. When it runs out, the best candidate so far is checked and kept.
+  /// For each search. When it runs out, the best candidate so far is checked and kept.
   std::chrono::milliseconds budget = std::chrono::seconds(15);
   TimingMode timing = TimingMode::rotate;
   DataMode data = DataMode::random;

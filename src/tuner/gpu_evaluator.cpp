@@ -12,10 +12,12 @@ constexpr double kEffortGrowth = 2.7;
 
 }  // namespace
 
-GpuEvaluator::GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, bool unlimited, GpuWatcher watcher)
+GpuEvaluator::GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, Times times, bool unlimited,
+                           GpuWatcher watcher)
     : bench_(bench),
       checker_(checker),
       position_(position),
+      times_(times),
       step_(bench.plan().steps.at(position)),
       unlimited_(unlimited),
       watcher_(std::move(watcher)),
@@ -76,8 +78,8 @@ Evaluator::Timing GpuEvaluator::time(const Params& config, int round) {
   }
   Timing timing;
   timing.rejection = run(config, [&](const Plan& plan) {
-    timing.microseconds =
-        timer_.measure(bench_.step_runner(plan, position_), kFirstEffortUs * std::pow(kEffortGrowth, round));
+    const Workbench::Runner runner = times_ == Times::step ? bench_.step_runner(plan, position_) : bench_.runner(plan);
+    timing.microseconds = timer_.measure(runner, kFirstEffortUs * std::pow(kEffortGrowth, round));
     // One that strays could have spoilt the inputs of the next.
     const auto breached = bench_.breached_guard();
     if (breached) bench_.reset_all();

@@ -15,12 +15,14 @@ namespace warpkiln::detail {
 /// Told when a config starts on the GPU, and given nothing when it has safely ended.
 using GpuWatcher = std::function<void(const Params* running)>;
 
-/// Tries configs for the step at `position` of a workbench's plan: the pool compiles ahead while the GPU times
-/// that step alone.
+/// Tries configs for the step at `position` of a workbench's plan: the pool compiles ahead while the GPU times.
 /// If one faults, it throws, since the context is then spoilt.
 class GpuEvaluator final : public Evaluator {
  public:
-  GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, bool unlimited, GpuWatcher watcher);
+  enum class Times { step, whole_op };
+
+  GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, Times times, bool unlimited,
+               GpuWatcher watcher);
   ~GpuEvaluator() override;
 
   void prepare(std::span<const Params> configs) override;
@@ -35,6 +37,7 @@ class GpuEvaluator final : public Evaluator {
   Workbench& bench_;
   Checker& checker_;
   std::size_t position_;
+  Times times_;
   Step step_;
   bool unlimited_;
   GpuWatcher watcher_;

@@ -17,6 +17,7 @@ constexpr double kExploringShare = 0.8;  // Of the budget; the rest is for the l
 constexpr int kLastRound = 3;
 constexpr std::size_t kFinalists = 3;
 constexpr double kHopeless = 1.25;  // Times the best.
+constexpr double kWorthRematch = 1.6;
 constexpr double kNearTie = 1.015;
 
 struct Candidate : Trial {
@@ -259,6 +260,19 @@ SearchResult search(std::vector<Params> configs, const Params& incumbent, Evalua
                     const SearchOptions& options) {
   if (std::find(configs.begin(), configs.end(), incumbent) == configs.end()) configs.push_back(incumbent);
   return Search(std::move(configs), incumbent, evaluator, options).run();
+}
+
+void rematch(SearchResult& result, Evaluator& whole_op) {
+  if (!result.winner) return;
+  std::vector<Params> field;
+  for (const Trial& trial : result.trials) {
+    if (trial.rejection.empty() && trial.microseconds <= kWorthRematch * result.winner->microseconds) {
+      field.push_back(trial.config);
+    }
+  }
+  if (field.size() < 2) return;
+  const SearchResult again = search(std::move(field), result.winner->config, whole_op);
+  if (again.winner) result.winner = *std::ranges::find(result.trials, again.winner->config, &Trial::config);
 }
 
 }  // namespace warpkiln::detail

@@ -54,4 +54,8 @@ struct SearchResult {
 SearchResult search(std::vector<Params> configs, const Params& incumbent, Evaluator& evaluator,
                     const SearchOptions& options = {});
 
+/// A kernel that is slower alone can make a faster op, by leaving room for the launches beside it. So the trials that
+/// came near the winner meet it again under `whole_op`, and one that clearly beats it there takes its place.
+void rematch(SearchResult& result, Evaluator& whole_op);
+
 }  // namespace warpkiln::detail

@@ -10,6 +10,9 @@
 namespace warpkiln::detail {
 namespace {
 
+/// In a longer op, what launches gain by overlapping is lost in the drift of the clock.
+constexpr double kShortOpUs = 200;
+
 /// The trials of one search in the tuning store.
 class Journal {
  public:
@@ -77,6 +80,11 @@ std::string search_name(const TuningRecord& record, const TuneRequest& request) 
                      static_cast<int>(options.data), options.tolerance.value_or(-1), request.exhaustive);
 }
 
+double time_whole_op(Workbench& bench, std::size_t position, const Params& config) {
+  constexpr double kEffortUs = 5000;
+  return Timer(bench).measure(bench.runner(bench.plan({{position, config}})), kEffortUs);
+}
+
 TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::size_t position,
                      const TuneRequest& request) {
   const Stopwatch stopwatch;
@@ -104,11 +112,17 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
     if (request.on_progress)
       request.on_progress(fmt::format("{}: tried {} of {}", report.record.kernel, tried.size(), report.configs));
   };
-  GpuEvaluator evaluator(bench, checker, position, request.exhaustive, [&](const Params* running) {
+  const GpuWatcher watcher = [&](const Params* running) {
     if (request.on_gpu) request.on_gpu(running != nullptr ? candidate_name(*running) : std::optional<std::string>());
-  });
+  };
   try {
-    report.search = search(std::move(configs), step.choice.config, evaluator, options);
+    GpuEvaluator alone(bench, checker, position, GpuEvaluator::Times::step, request.exhaustive, watcher);
+    report.search = search(std::move(configs), step.choice.config, alone, options);
+    if (report.search.winner && bench.plan().steps.size() > 1 &&
+        time_whole_op(bench, position, report.search.winner->config) < kShortOpUs) {
+      GpuEvaluator together(bench, checker, position, GpuEvaluator::Times::whole_op, request.exhaustive, watcher);
+      rematch(report.search, together);
+    }
   } catch (const Error&) {
     journal.save();
     throw;
@@ -126,11 +140,8 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
   report.record.driver = provenance.driver;
   report.record.nvrtc = provenance.nvrtc;
   report.record.time = provenance.time;
-  report.whole_microseconds = report.record.microseconds;
-  if (Plan tuned = bench.plan({{position, report.record.config}}); tuned.steps.size() > 1) {
-    constexpr double kEffortUs = 5000;
-    report.whole_microseconds = Timer(bench).measure(bench.runner(std::move(tuned)), kEffortUs);
-  }
+  report.whole_microseconds =
+      bench.plan().steps.size() > 1 ? time_whole_op(bench, position, report.record.config) : report.record.microseconds;
   report.traffic = bench.traffic();
   try {
     engine.add_tuning_record(report.record);

@@ -103,17 +103,10 @@ TEST_CASE("every main loop runs a norm as its prologue") {
         }).empty());
 }
 
-TEST_CASE("every config of every kernel of the ops is right at a ragged size") {
+void check_every_config(const std::string& problem) {
   const auto engine = make_engine({});
-  const char* backend = GENERATE("portable", "auto");
-  const char* problem =
-      GENERATE("gated_gemm K=136 N=264 M=30001 has_b1=1 has_mask=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
-               "gated_gemm K=40 N=136 M=30000 dtype=f32 has_x2=1 transpose_output=1",
-               "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 has_mask=1 wants_mask=1",
-               "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32");
   const Strings words = split(problem, ' ');
-  Params params = parse_params({words.begin() + 1, words.end()});
-  params["backend"] = backend;
+  const Params params = parse_params({words.begin() + 1, words.end()});
   const auto bench = workbench(*engine, engine->registry().op(words.front()), params);
   const auto checker = Checker::make(*bench);
   const Plan plan = bench->plan();
@@ -126,6 +119,19 @@ TEST_CASE("every config of every kernel of the ops is right at a ragged size") {
       CAPTURE(problem, space.kernel().name(), format_params(config));
       const Workbench::Runner run = bench->runner(bench->plan({{position, config}}));
       CHECK(checker->check([&] { run(0); }).fault == "");
+    }
+  }
+}
+
+TEST_CASE("every config of the GEMM core's kernels is right at a ragged size") {
+  for (const std::string backend : {" backend=portable", " backend=auto"}) {
+    for (const std::string problem :
+         {"gated_gemm K=136 N=264 M=30001 has_b1=1 has_mask=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
+          "gated_gemm K=40 N=136 M=30000 dtype=f32 has_x2=1 transpose_output=1",
+          "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 has_mask=1 wants_mask=1",
+          "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32"}) {
+      // Each takes minutes, so each can be run alone.
+      DYNAMIC_SECTION(problem + backend) { check_every_config(problem + backend); }
     }
   }
 }

@@ -100,6 +100,21 @@ TEST_CASE("a near tie keeps the incumbent, unless it is wrong") {
   CHECK(winner_of(search(line(60), {{"A", 31}}, timer)) == "A=30");
 }
 
+TEST_CASE("a config that is a little slower alone wins if it makes the op clearly faster, and is right") {
+  FakeTimer alone([](const Params& config) { return 10 * valley_at_30(config) - 900; });
+  const auto after_rematch = [&](double best_in_op, double gain, bool is_wrong = false) {
+    SearchResult result = search(line(60), {{"A", 1}}, alone);
+    FakeTimer whole([&](const Params& config) { return a_of(config) == best_in_op ? 300 - gain : 300; });
+    whole.is_wrong = [&](const Params& config) { return is_wrong && a_of(config) == best_in_op; };
+    rematch(result, whole);
+    return std::pair(winner_of(result), result.winner.value_or(Trial()).microseconds);
+  };
+  CHECK(after_rematch(33, 15) == std::pair<std::string, double>("A=33", 130));
+  CHECK(after_rematch(33, 3).first == "A=30");
+  CHECK(after_rematch(33, 15, true).first == "A=30");
+  CHECK(after_rematch(50, 15).first == "A=30");
+}
+
 TEST_CASE("the order of the candidates has no effect") {
   const auto flat = [](const Params& config) { return a_of(config) == 1 ? 200.0 : 100.0; };
   std::vector<Params> configs = line(40);

@@ -177,7 +177,7 @@ class Supervisor {
 Command tune_command() {
   std::vector<Option> options = measuring_options();
   options.insert(options.end(),
-                 {{"--budget", Kind::value, "TIME", "For each kernel of each problem; default: 15s"},
+                 {{"--budget", Kind::value, "TIME", "For each search; default: 15s"},
                   {"--timeout", Kind::value, "TIME", "A candidate that runs for longer has hung; default: 20s"},
                   {"--exhaustive", Kind::flag, "", "Time every config at length, with no budget"},
                   {"--force", Kind::flag, "", "Tune again what was already tuned here"},
