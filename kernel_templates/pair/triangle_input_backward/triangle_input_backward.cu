@@ -133,5 +133,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (RESIDUAL) passed_on.for_each([&](int at, float element) { values[at] += element; });
     if (grad_x != nullptr) write_rows(grad_x, own, [&](int at) { return values[at]; });
   }
+  walk.sync_warpgroup();  // Or racecheck loses track of a warpgroup that has long been waiting at the next barrier.
   NormSums::store(parts);
 }
