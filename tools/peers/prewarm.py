@@ -17,9 +17,10 @@ GRID = ["gated_gemm", "dtype=bf16,f16", "K=64,128,256", "N=64..256:64", "has_mas
 
 def seconds_with(cores: int, arguments: argparse.Namespace) -> float:
     words = ["prewarm", *GRID, "--arch=80,90", f"--jobs={cores}", "--json"]
+    timeout = arguments.timeout * CORES / cores
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()
-        json_of(arguments.warpkiln, *words, timeout=arguments.timeout, WARPKILN_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
+        json_of(arguments.warpkiln, *words, timeout=timeout, WARPKILN_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
         return time.monotonic() - began
 
 
