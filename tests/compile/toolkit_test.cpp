@@ -28,7 +28,9 @@ struct Machine : Sandbox {
                           {"WARPKILN_NVRTC", {}}}};
 
   fs::path install(const fs::path& library, const fs::path& from = build_dir() / "fake_driver/libcuda.so.1") const {
-    return fs::canonical(files.write(library, read_file(from)));
+    const fs::path copy = files.write(library, "");
+    fs::copy_file(from, copy, fs::copy_options::overwrite_existing);  // A sanitized library is too large for read_file.
+    return fs::canonical(copy);
   }
   Digest identity(const fs::path& library, const Source& source) const {
     Log quiet(LogLevel::off, {});
