@@ -75,7 +75,9 @@ struct Row {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, MASKED && sizeof(MASK_T) == 8 ? 4 : 6)
+extern "C" __global__ void __launch_bounds__(32 * WARPS, MASKED && sizeof(MASK_T) == 8 ? 4
+                                                         : MASKED && BACKWARD          ? 5
+                                                                                       : 6)
     softmax_rows(OUT_T* out, i64 out_stride, const T* logits, i64 batch_stride, i64 head_stride, i64 query_stride,
                  i64 key_stride, const MASK_T* mask, i64 mask_batch_stride, i64 mask_query_stride, i64 mask_key_stride,
                  float inf, const float* parts, i64 part_stride, int slices, u32 rows, u32 heads, u32 tokens) {
