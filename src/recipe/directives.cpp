@@ -12,7 +12,7 @@ class Scanner {
  public:
   explicit Scanner(std::string_view text) : text_(text), position_(past_splices(0)) {}
 
-  std::vector<Directive> scan() {
+  std::vector<Directive> scan(SourceLayout layout) {
     std::vector<Directive> directives;
     bool line_is_blank = true;
     bool before_code = true;
@@ -25,6 +25,9 @@ class Scanner {
       } else if (line_is_blank && (current() == '#' || (current() == '%' && next() == ':'))) {
         directives.push_back(directive());
         directives.back().before_code = before_code;
+      } else if (layout == SourceLayout::plain) {
+        skip_to_line_with_hash();
+        before_code = false;
       } else {
         skip_token();
         line_is_blank = before_code = false;
@@ -43,6 +46,12 @@ class Scanner {
   char current() const { return at(position_); }
   char next() const { return at(past_splices(position_ + 1)); }
   void advance() { position_ = std::min(past_splices(position_ + 1), text_.size()); }
+
+  void skip_to_line_with_hash() {
+    do {
+      position_ = std::min(text_.find('#', position_ + 1), text_.size());
+    } while (!done() && text_[position_ - 1] != '\n');
+  }
 
   bool skip_comment() {
     if (current() != '/' || (next() != '/' && next() != '*')) return false;
@@ -116,7 +125,9 @@ class Scanner {
 
 }  // namespace
 
-std::vector<Directive> scan_directives(std::string_view text) { return Scanner(text).scan(); }
+std::vector<Directive> scan_directives(std::string_view text, SourceLayout layout) {
+  return Scanner(text).scan(layout);
+}
 
 std::optional<HeaderName> header_name_at(std::string_view body, std::size_t position) {
   while (position < body.size() && is_space(body[position])) ++position;

@@ -16,8 +16,11 @@ struct Directive {
   bool before_code = false;  // Only directives and comments come before it.
 };
 
+/// In `plain` text, as in the built-in sources, the directives are just the lines that start with `#`.
+enum class SourceLayout { any, plain };
+
 /// Every directive in `text`, whichever branch of a conditional it is in.
-std::vector<Directive> scan_directives(std::string_view text);
+std::vector<Directive> scan_directives(std::string_view text, SourceLayout layout = SourceLayout::any);
 
 /// A `"name"` or `<name>` in a directive's body.
 struct HeaderName {

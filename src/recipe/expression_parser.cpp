@@ -108,8 +108,11 @@ class ExpressionParser {
   Index binary(int least_precedence) {
     Index left = unary();
     while (true) {
-      const auto* next =
-          std::find_if(kOperators.begin(), kOperators.end(), [&](const Operator& known) { return sees(known.name); });
+      skip_space();
+      const std::string_view rest = text_.substr(position_);
+      const auto* next = std::find_if(kOperators.begin(), kOperators.end(), [&](const Operator& known) {
+        return rest.starts_with(known.name[0]) && rest.starts_with(known.name);
+      });
       if (next == kOperators.end() || next->precedence < least_precedence) return left;
       position_ += next->name.size();
       left = combine(next->op, left, binary(next->precedence + 1));

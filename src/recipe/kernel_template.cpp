@@ -10,9 +10,10 @@ namespace {
 constexpr std::string_view kManifestFile = "kernel.json";
 
 /// A built-in template lives in `family/name/`.
-std::optional<std::string> builtin_name(const EmbeddedFile& file) {
+std::optional<std::string_view> builtin_name(const EmbeddedFile& file) {
   if (!file.name.ends_with(kManifestFile)) return std::nullopt;
-  return fs::path(file.name).parent_path().filename().string();
+  const std::string_view folder = file.name.substr(0, file.name.rfind('/'));
+  return folder.substr(folder.rfind('/') + 1);
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ std::shared_ptr<const KernelTemplate> KernelTemplate::builtin(std::string_view n
 Strings KernelTemplate::builtin_names() {
   Strings names;
   for (const EmbeddedFile& file : embedded_kernel_templates()) {
-    if (auto name = builtin_name(file)) names.push_back(*std::move(name));
+    if (const auto name = builtin_name(file)) names.emplace_back(*name);
   }
   return names;
 }

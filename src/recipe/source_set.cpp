@@ -5,7 +5,6 @@
 #include "base/embedded.hpp"
 #include "base/fail.hpp"
 #include "polynomial/generator/source.hpp"
-#include "recipe/directives.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -39,7 +38,8 @@ Digest digest_of(const SourceSet& sources) {
 
 }  // namespace
 
-SourceSet gather_sources(const std::string& main, const Strings& pre_includes, const SourceLookup& lookup) {
+SourceSet gather_sources(const std::string& main, const Strings& pre_includes, const SourceLookup& lookup,
+                         SourceLayout layout) {
   SourceSet sources;
   sources.pre_includes = pre_includes;
   std::set<std::string> seen;
@@ -59,7 +59,7 @@ SourceSet gather_sources(const std::string& main, const Strings& pre_includes, c
   bool leading = pre_includes.empty();
   std::multimap<std::string, std::string> macros;
   for (std::size_t index = 0; index < sources.files.size(); ++index) {
-    for (const Directive& directive : scan_directives(sources.files[index].text)) {
+    for (const Directive& directive : scan_directives(sources.files[index].text, layout)) {
       if (directive.name == "if" || directive.name == "elif") note_identifiers(directive.body, sources.condition_names);
       if (directive.name == "define") {
         const auto name_end = std::find_if_not(directive.body.begin(), directive.body.end(), is_word);
@@ -82,12 +82,13 @@ SourceSet gather_sources(const std::string& main, const Strings& pre_includes, c
 }
 
 std::shared_ptr<const SourceSet> builtin_sources(const std::string& main) {
-  return std::make_shared<SourceSet>(gather_sources(main, {}, [](const std::string& name) -> std::optional<SourceFile> {
+  const auto lookup = [](const std::string& name) -> std::optional<SourceFile> {
     if (name == polynomial::kGeneratedHeader) return SourceFile(name, std::string(polynomial::generator_stand_in()));
     const EmbeddedFile* file = find_named(embedded_kernel_templates(), name);
     if (file == nullptr) return std::nullopt;
     return SourceFile(name, std::string(file->text), Digest::from_hex(file->sha256).value());
-  }));
+  };
+  return std::make_shared<SourceSet>(gather_sources(main, {}, lookup, SourceLayout::plain));
 }
 
 }  // namespace warpkiln::detail

@@ -11,6 +11,7 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "recipe/directives.hpp"
 
 namespace warpkiln::detail {
 
@@ -49,7 +50,8 @@ struct SourceSet {
 using SourceLookup = std::function<std::optional<SourceFile>(const std::string& name)>;
 
 /// Gathers `main`, `pre_includes` and all that they include, by exact name.
-SourceSet gather_sources(const std::string& main, const Strings& pre_includes, const SourceLookup& lookup);
+SourceSet gather_sources(const std::string& main, const Strings& pre_includes, const SourceLookup& lookup,
+                         SourceLayout layout = SourceLayout::any);
 
 /// The set of a file under kernel_templates/.
 std::shared_ptr<const SourceSet> builtin_sources(const std::string& main);

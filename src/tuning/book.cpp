@@ -7,6 +7,7 @@
 
 #include "base/embedded.hpp"
 #include "base/fail.hpp"
+#include "tuning/table_lines.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -63,11 +64,14 @@ std::optional<double> distance(const Schema& schema, const Params& statics, std:
 }
 
 TuningRecords read_shipped(const std::string& folder_start, const std::string& kernel) {
+  const std::string ending = "/" + kernel + ".json";
   TuningRecords records;
   for (const EmbeddedFile& file : embedded_tuning_db()) {
-    if (!file.name.starts_with(folder_start) || !file.name.ends_with("/" + kernel + ".json")) continue;
-    TuningRecords table = parse_table(file.text, std::string(file.name));
-    std::move(table.begin(), table.end(), std::back_inserter(records));
+    if (!file.name.starts_with(folder_start) || !file.name.ends_with(ending)) continue;
+    const std::string origin(file.name);
+    auto table = read_table_lines(file.text, origin);
+    if (!table) table = parse_table(file.text, origin);
+    std::move(table->begin(), table->end(), std::back_inserter(records));
   }
   return records;
 }

@@ -1,3 +1,4 @@
+#include "base/embedded.hpp"
 #include "recipe/directives.hpp"
 #include "support/catch.hpp"
 #include "support/kernels.hpp"
@@ -33,6 +34,21 @@ TEST_CASE("the scanner finds includes however they are spelt") {
   }
   CHECK(included_by("#include NAME\n#if __has_include(NAME)") == Strings{"?", "?"});
   CHECK(included_by("#if __has_include(<__has_include(<a.h>)") == Strings{"__has_include(<a.h"});
+}
+
+TEST_CASE("every built-in source is plain, so the quick scan finds the same directives") {
+  const auto listing = [](std::string_view text, SourceLayout layout) {
+    Strings lines;
+    for (const auto& [begin, end, name, body, before_code] : scan_directives(text, layout)) {
+      lines.push_back(fmt::format("{}-{} {} {} {}", begin, end, name, body, before_code));
+    }
+    return lines;
+  };
+  CHECK(listing("int x;\n #include <a.h>\n#if A", SourceLayout::plain) == Strings{"23-28 if A false"});
+  for (const EmbeddedFile& file : embedded_kernel_templates()) {
+    CAPTURE(file.name);
+    CHECK(listing(file.text, SourceLayout::plain) == listing(file.text, SourceLayout::any));
+  }
 }
 
 TEST_CASE("the scanner skips what only looks like an include") {

@@ -5,6 +5,7 @@
 #include "support/catch.hpp"
 #include "support/kernels.hpp"
 #include "tuning/book.hpp"
+#include "tuning/table_lines.hpp"
 
 namespace warpkiln::test {
 using namespace detail;
@@ -117,6 +118,23 @@ TEST_CASE_METHOD(Library, "a table survives a round trip, sorted") {
   CHECK_THAT(complaint("\"config\"", "\"confg\""), has("did you mean 'config'"));
 }
 
+TEST_CASE_METHOD(Library, "the quick reader of tables declines any layout but the written one") {
+  TuningRecords records{record(200, 4), record(1000, 2)};
+  records[1].statics.clear();
+  const std::string text = format_table(records);
+  CHECK(read_table_lines(text, "t.json") == parse_table(text, "t.json"));
+  for (const auto& [from, to] : {std::pair{R"("sizes":)", R"("sizes": )"},
+                                 {R"("driver":"",)", ""},
+                                 {"TILE=4", R"(TILE\u003d4)"},
+                                 {"},\n", "}, // A remark\n"},
+                                 {"]\n}\n", "]}"}}) {
+    const std::string edited = std::string(text).replace(text.rfind(from), std::string_view(from).size(), to);
+    CAPTURE(edited);
+    CHECK_FALSE(read_table_lines(edited, "t.json"));
+    CHECK(parse_table(edited, "t.json") == parse_table(text, "t.json"));
+  }
+}
+
 TEST_CASE_METHOD(Library, "a record's time is read as an instant, so that the later record is known") {
   const auto read_back = [&](const std::string& time) {
     TuningRecord timed = record(200, 4);
@@ -139,7 +157,9 @@ TEST_CASE("every shipped record is where lookup seeks it, and is a valid config 
     const Strings templates = KernelTemplate::builtin_names();
     if (std::find(templates.begin(), templates.end(), name) == templates.end()) continue;
     const auto kernel = KernelTemplate::builtin(name);
-    for (const TuningRecord& record : parse_table(file.text, std::string(file.name))) {
+    const TuningRecords records = parse_table(file.text, std::string(file.name));
+    CHECK(read_table_lines(file.text, std::string(file.name)) == records);
+    for (const TuningRecord& record : records) {
       CAPTURE(record.key());
       CHECK(table_path(record) == file.name);
       CHECK(ConfigSpace(kernel, record.statics, {record.sm}).accept(record.config));
