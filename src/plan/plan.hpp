@@ -48,6 +48,8 @@ struct Plan {
   std::vector<PlanBuffer> buffers;
   /// If it sums with atomics, so that its results do not repeat bit for bit: what the caller can do about that.
   std::string atomics_remedy{};
+  /// If a launch asks: the slot that is 1 in `prepare` and `run_prepared`, and 0 in `run`.
+  std::optional<std::size_t> prepared_slot{};
 };
 
 /// All that planning may look at besides the problem.

@@ -30,10 +30,20 @@ Expression PlanBuilder::expression(std::string_view text) const {
   return Expression::parse(text, scope_).folded(scope_.slot_count(), nullptr);
 }
 
-void PlanBuilder::buffer(const std::string& name, std::string_view bytes, Phase phase) {
+std::size_t PlanBuilder::add_slot(const std::string& name) {
   if (scope_.slot_count() >= CallSlots().size()) reject("the plan has more tensors and buffers than a call can hold");
-  plan_.buffers.push_back({expression(bytes), scope_.add_slot(name), phase == Phase::prepare});
+  return scope_.add_slot(name);
+}
+
+void PlanBuilder::buffer(const std::string& name, std::string_view bytes, Phase phase) {
+  plan_.buffers.push_back({expression(bytes), add_slot(name), phase == Phase::prepare});
   addresses_.set(plan_.buffers.back().slot);
+}
+
+std::string PlanBuilder::is_prepared() {
+  constexpr const char* kName = "call.is_prepared";
+  if (!plan_.prepared_slot) plan_.prepared_slot = add_slot(kName);
+  return kName;
 }
 
 Expression PlanBuilder::bound(const KernelTemplate& kernel, const Bindings& bindings, const std::string& name) const {

@@ -26,6 +26,8 @@ class PlanBuilder {
 
   /// Makes `name` the address of a new buffer.
   void buffer(const std::string& name, std::string_view bytes, Phase phase);
+  /// An expression: whether the host packs the weights in a call of their own, after which it may free them.
+  std::string is_prepared();
   /// A template's argument `independent` takes no binding: it is set where the launch can run beside those before it.
   void launch(const std::string& template_name, const Params& statics, const Bindings& bindings,
               Phase phase = Phase::run);
@@ -36,6 +38,7 @@ class PlanBuilder {
   Plan finish() { return std::move(plan_); }
 
  private:
+  std::size_t add_slot(const std::string& name);
   Expression expression(std::string_view text) const;
   Expression bound(const KernelTemplate& kernel, const Bindings& bindings, const std::string& name) const;
   SizeValues bucket_sizes(const KernelTemplate& kernel, const Bindings& bindings) const;

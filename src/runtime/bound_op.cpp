@@ -41,7 +41,7 @@ std::int64_t BoundOp::address_of(Memory memory, std::size_t needed, std::string_
 void BoundOp::run(CUstream stream, Memory workspace) const {
   const std::int64_t scratch = address_of(workspace, scratch_bytes_ + prepared_bytes_, "workspace");
   launch(
-      stream, [](std::size_t /*index*/) { return true; }, scratch, scratch + static_cast<std::int64_t>(scratch_bytes_));
+      stream, [](std::size_t /*index*/) { return true; }, scratch, std::nullopt);
 }
 
 void BoundOp::prepare(CUstream stream, Memory prepared) const {
@@ -59,14 +59,16 @@ void BoundOp::run_prepared(CUstream stream, Memory prepared, Memory workspace) c
 void BoundOp::run_step(CUstream stream, Memory workspace, std::size_t position) const {
   const std::int64_t scratch = address_of(workspace, scratch_bytes_ + prepared_bytes_, "workspace");
   launch(
-      stream, [&](std::size_t index) { return index == position; }, scratch,
-      scratch + static_cast<std::int64_t>(scratch_bytes_));
+      stream, [&](std::size_t index) { return index == position; }, scratch, std::nullopt);
 }
 
 template <class Choice>
-void BoundOp::launch(CUstream stream, const Choice& chosen, std::int64_t scratch, std::int64_t prepared) const {
+void BoundOp::launch(CUstream stream, const Choice& chosen, std::int64_t scratch,
+                     std::optional<std::int64_t> prepared) const {
   CallSlots slots = slots_;
-  for (const PlanBuffer& buffer : ready_->plan.buffers) slots[buffer.slot] += buffer.prepared ? prepared : scratch;
+  const std::int64_t packed = prepared.value_or(scratch + static_cast<std::int64_t>(scratch_bytes_));
+  if (const auto slot = ready_->plan.prepared_slot) slots[*slot] = prepared ? 1 : 0;
+  for (const PlanBuffer& buffer : ready_->plan.buffers) slots[buffer.slot] += buffer.prepared ? packed : scratch;
   LaunchSlots launch_slots;
   launch_slots[kSmCountSlot] = slots[kSmCountSlot] = Driver::get().device_of(stream).sm_count;
   LaunchOrder order;

@@ -27,9 +27,9 @@ class BoundOp {
 
  private:
   std::int64_t address_of(Memory memory, std::size_t needed, std::string_view what) const;
-  /// Launches the steps whose positions `chosen` accepts.
+  /// Launches the steps whose positions `chosen` accepts. Without `prepared`, packed weights follow the scratch.
   template <class Choice>
-  void launch(CUstream stream, const Choice& chosen, std::int64_t scratch, std::int64_t prepared) const;
+  void launch(CUstream stream, const Choice& chosen, std::int64_t scratch, std::optional<std::int64_t> prepared) const;
 
   std::string_view op_;
   std::shared_ptr<const ReadyPlan> ready_;

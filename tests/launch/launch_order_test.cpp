@@ -57,4 +57,36 @@ TEST_CASE_METHOD(LaunchOrderOf, "a call's first launch waits, also if those befo
   CHECK(taken() == Order{"pack_weights", "norm_rows", "linear_hopper"});
 }
 
+TEST_CASE_METHOD(LaunchOrderOf,
+                 "a large triangle_multiply reads plain weights where they are, unless it was prepared") {
+  constexpr std::size_t kRawGatesOfInput = 3;
+  constexpr std::size_t kRawGatesOfOutput = 5;
+  const NamedTensor input_gates = tensor("g_in_weight", {256, 128});
+  const NamedTensor output_gates = tensor("g_out_weight", {128, 128});
+  const auto bind = [&](std::int64_t tokens, const NamedTensor& gates) {
+    return runtime.op("triangle_multiply")
+        .bind(nullptr, {tensor("x", {1, tokens, tokens, 128}), gates, tensor("p_in_weight", {256, 128}), output_gates,
+                        tensor("p_out_weight", {128, 128}), tensor("y", {1, tokens, tokens, 128})});
+  };
+  const auto raw_gates_after = [&](std::size_t packs) {
+    const auto launches = fake_driver::take_launches();
+    REQUIRE(launches.size() == packs + 3);
+    return std::vector{launches[packs].parameter<const void*>(kRawGatesOfInput),
+                       launches.back().parameter<const void*>(kRawGatesOfOutput)};
+  };
+  const std::vector<const void*> none(2);
+
+  const Call call = bind(256, input_gates);
+  call.run(nullptr, workspace);
+  CHECK(raw_gates_after(0) == std::vector<const void*>{input_gates.tensor.data(), output_gates.tensor.data()});
+  call.prepare(nullptr, prepared);
+  call.run_prepared(nullptr, prepared, workspace);
+  CHECK(raw_gates_after(1) == none);
+
+  bind(128, input_gates).run(nullptr, workspace);
+  CHECK(raw_gates_after(1) == none);
+  bind(256, {"g_in_weight", {input_gates.tensor.data(), bf16, {256, 128}, {136, 1}}}).run(nullptr, workspace);
+  CHECK(raw_gates_after(1) == none);
+}
+
 }  // namespace warpkiln::test

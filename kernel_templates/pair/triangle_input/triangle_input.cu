@@ -1,8 +1,9 @@
 // out[channel, row] = mask * sigmoid(n g^T + b) * (n p^T + b) with n = LN(x): the operands of the triangle contraction.
-// Its rows are those of the padded grid, and zero in the padding. The weights are packed in pairs.
+// Its rows are those of the padded grid, and zero in the padding. The weights are packed in pairs, unless the
+// two raw matrices are given.
 //
 // A warpgroup turns each tile through shared memory, in two buffers by turns so that one barrier a tile is enough.
-#include "device/band/panel.cuh"
+#include "device/band/raw_weights.cuh"
 #include "device/gemm/epilogue.cuh"
 
 using namespace warpkiln;
@@ -20,9 +21,9 @@ WARPKILN_INLINE float sigmoid_over(float gate, float divisor) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_input(T* out, const T* x, const T* weights, const float* biases, const PARAM_T* norm_weight,
-                   const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
-                   i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+    triangle_input(T* out, const T* x, const T* weights, const T* raw_gates, const T* raw_values, const float* biases,
+                   const PARAM_T* norm_weight, const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride,
+                   i64 mask_outer_stride, i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
   const PanelWalk<2 * PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const Weights panel{shared_base()};
@@ -48,9 +49,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (norm_weight != nullptr) prefetch_to_l2(norm_weight + threadIdx.x * 8);
     if (norm_bias != nullptr) prefetch_to_l2(norm_bias + threadIdx.x * 8);
   }
+  const bool raw = TAKES_RAW && raw_gates != nullptr;
+  if (raw) {
+    prefetch_matrix<THREADS>(raw_gates, N * K);
+    prefetch_matrix<THREADS>(raw_values, N * K);
+  }
   follow_earlier_kernels();
-  walk.load_weights(panel, weights);
+  if (!raw) walk.load_weights(panel, weights);
   LaneRowNumbers own = load_rows(walk.first_row);
+  if (raw) {
+    load_raw_weights<K, true>(walk, panel, [&](u32 column) {
+      const u32 channel = column / (2 * GROUP) * GROUP + column % GROUP;
+      return channel < N ? (column / GROUP % 2 == 0 ? raw_gates : raw_values) + channel * K : nullptr;
+    });
+  }
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   walk.wait_for_panel<WGMMA>();

@@ -1,8 +1,8 @@
 // y = x + dropout * sigmoid(LN(x) g^T + b) * (LN(t) p^T + b), where t is [channel, row] over the padded grid.
 //
 // x goes straight to registers. t is turned through one buffer for each warpgroup, which is refilled as soon as it has
-// been read.
-#include "device/band/panel.cuh"
+// been read. The weights are packed, unless the two raw matrices are given.
+#include "device/band/raw_weights.cuh"
 
 using namespace warpkiln;
 using Product = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, true>;
@@ -13,11 +13,12 @@ using ValueWeights = Tile<T, COLUMNS, PADDED_HIDDEN>;
 using Contracted = Tile<T, PADDED_HIDDEN, kWarpgroupRows>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_output(T* y, const T* x, const T* t, const T* gate_weights, const T* value_weights,
-                    const float* gate_biases, const float* value_biases, const PARAM_T* x_norm_weight,
-                    const PARAM_T* x_norm_bias, const PARAM_T* t_norm_weight, const PARAM_T* t_norm_bias,
-                    const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
-                    i64 dropout_channel_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+    triangle_output(T* y, const T* x, const T* t, const T* gate_weights, const T* value_weights, const T* raw_gates,
+                    const T* raw_values, const float* gate_biases, const float* value_biases,
+                    const PARAM_T* x_norm_weight, const PARAM_T* x_norm_bias, const PARAM_T* t_norm_weight,
+                    const PARAM_T* t_norm_bias, const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride,
+                    i64 dropout_inner_stride, i64 dropout_channel_stride, float eps, u32 rows, u32 length,
+                    u32 padded_length) {
   const PanelWalk<PADDED_C, PANEL, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const GateWeights gate_panel{shared_base()};
@@ -37,8 +38,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   };
   // Only t comes from the launch before this one.
   prefetch_rows<C>(x, walk.unpadded(grid, walk.first_row));
-  walk.load_weights(gate_panel, gate_weights);
-  walk.load_weights(value_panel, value_weights);
+  if (TAKES_RAW && raw_gates != nullptr) {
+    prefetch_matrix<THREADS>(raw_values, C * HIDDEN);
+    const auto rows_of = [](const T* matrix, int width) {
+      return [=](int column) {
+        const int channel = column_at_output<T>(column);
+        return channel < C ? matrix + channel * width : nullptr;
+      };
+    };
+    load_raw_weights<C, true>(walk, gate_panel, rows_of(raw_gates, C));
+    load_raw_weights<HIDDEN, false>(walk, value_panel, rows_of(raw_values, HIDDEN));
+  } else {
+    walk.load_weights(gate_panel, gate_weights);
+    walk.load_weights(value_panel, value_weights);
+  }
   if constexpr (BIASED) {
     walk.load_biases(panel_biases, gate_biases);
     walk.load_biases(panel_biases + 4 * PANEL, value_biases);

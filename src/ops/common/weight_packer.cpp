@@ -103,7 +103,7 @@ PackedWeights WeightPacker::add(const std::vector<std::pair<Weight, Place>>& par
   return packed;
 }
 
-void WeightPacker::launch() {
+void WeightPacker::launch(std::string_view needless) {
   builder_.buffer("packed_weights", fmt::format("{} * sizeof(dtype)", elements_), phase_);
   builder_.buffer("packed_biases", std::to_string(4 * biases_), phase_);
   // Only the first job of a launch can fold.
@@ -111,14 +111,14 @@ void WeightPacker::launch() {
   std::stable_partition(jobs_.begin(), jobs_.end(), folds);
   for (std::size_t first = 0, end = 0; first < jobs_.size(); first = end) {
     for (end = first + 1; end < std::min(first + kJobsInLaunch, jobs_.size()) && !folds(jobs_[end]);) ++end;
-    launch_jobs(std::span(jobs_).subspan(first, end - first));
+    launch_jobs(std::span(jobs_).subspan(first, end - first), needless);
   }
 }
 
-void WeightPacker::launch_jobs(std::span<const Job> jobs) {
+void WeightPacker::launch_jobs(std::span<const Job> jobs, std::string_view needless) {
   const Weight& first = jobs.front().source;
   PlanBuilder::Bindings bindings{
-      {"jobs", std::to_string(jobs.size())},
+      {"jobs", fmt::format("({}) ? 0 : {}", needless, jobs.size())},
       {"most_rows", std::to_string(std::ranges::max(jobs, {}, &Job::padded_rows).padded_rows)},
       {"gamma", first.folded.weight},
       {"beta", first.folded.bias},

@@ -80,8 +80,8 @@ class WeightPacker {
   /// Side by side, the last padded to make `columns` in all.
   PackedWeights side_by_side(const std::vector<Weight>& parts, std::int64_t columns, Packing packing);
 
-  /// Once, after all of the above.
-  void launch();
+  /// Once, after all of the above. A call for which the expression `needless` holds packs nothing.
+  void launch(std::string_view needless = "false");
 
  private:
   struct Job {
@@ -104,7 +104,7 @@ class WeightPacker {
 
   PackedWeights add(const std::vector<std::pair<Weight, Place>>& parts, std::int64_t rows, std::int64_t columns,
                     Packing packing);
-  void launch_jobs(std::span<const Job> jobs);
+  void launch_jobs(std::span<const Job> jobs, std::string_view needless);
 
   PlanBuilder& builder_;
   PlanBuilder::Phase phase_;

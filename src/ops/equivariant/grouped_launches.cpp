@@ -22,7 +22,8 @@ std::string GroupedProducts::row_count(const Operand& operand) const {
 void GroupedProducts::launch(PlanBuilder& builder, const Term& term, bool adds) const {
   const std::string precision = builder.variant("aligned") ? precision_of(term) : kGeneral;
   const auto side = [&](std::int64_t extent) { return precision == kGeneral || extent <= 64 ? 64 : 128; };
-  const std::int64_t height = side(term.is_outer ? term.a->width() : kMostRows);
+  // Plain multiplies are faster in three small blocks to an SM, which have more registers to a thread than two large.
+  const std::int64_t height = side(term.is_outer ? term.a->width() : precision == "ieee" ? 64 : kMostRows);
   const std::int64_t width = side(term.columns());
   const Operand& matrices = term.is_outer ? *term.out : *term.b;
   const std::string rows = call_->batch_sizes.front();

@@ -121,7 +121,13 @@ OpDescription::Cases cases() {
                     "L=150 C=72 hidden=104 residual=true has_g_in_bias=true has_p_out_bias=true has_dropout_scale=true",
                     "L=35 B=2 C=104 hidden=40 dtype=f16 direction=incoming",
                     "L=18 C=16 hidden=72 has_p_in_bias=true has_g_out_bias=true"}));
-  return {small, large_cases("L=385 direction=incoming residual=true", "L=4096", "L=4100 direction=incoming")};
+  std::vector<OpCase> large =
+      large_cases("L=385 direction=incoming residual=true", "L=4096", "L=4100 direction=incoming");
+  // With this many rows, the kernels read plain weights unpacked.
+  append(large, listed_cases({"L=256 C=72 hidden=40 dtype=f16 direction=both",
+                              "L=130 B=4 C=24 hidden=104 backend=portable",
+                              {"L=256 C=64", {{"p_out_weight", padded()}}}}));
+  return {small, large};
 }
 
 }  // namespace

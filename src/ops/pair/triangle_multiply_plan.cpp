@@ -1,4 +1,7 @@
 // A kernel on each side of the contraction where the rows fit in registers; else norms, products and a gate.
+#include <algorithm>
+#include <array>
+
 #include "base/fail.hpp"
 #include "ops/common/gates.hpp"
 #include "ops/common/linear.hpp"
@@ -21,13 +24,26 @@ class TriangleForward : TriangleStages {
     buffer("t", channels);
     const Stage input = fused_input ? pack_fused_input() : pack_input("t");
     const Stage output = fused_output ? pack_fused_output() : pack_output();
-    packer_.launch();
+    if (may_read_raw()) {
+      reads_raw_ = fmt::format("!{} && {} >= {} && {}", builder_.is_prepared(), rows_, kLeastRowsForRaw,
+                               weights_are_plain(builder_.statics(), builder_.tensors()));
+    }
+    packer_.launch(reads_raw_);
     input();
     contract(fused_input);
     output();
   }
 
  private:
+  /// With fewer, the wait for cold weights in each kernel costs more than the launch that packs them.
+  static constexpr std::int64_t kLeastRowsForRaw = 65536;
+
+  bool may_read_raw() const {
+    const auto is_biased = [&](const char* name) { return layer(name).bias != kNull; };
+    return element_bytes(builder_) == 2 && std::max(width_, hidden_) <= 128 &&
+           std::ranges::none_of(std::array{"g_in", "p_in", "g_out", "p_out"}, is_biased);
+  }
+
   Stage pack_input(const std::string& spare) {
     return [this, spare, gated = gated_input()] {
       norm_in_.forward(builder_, RowView::with_padding(grid_, {spare, "C"}), unpadded(x_));
@@ -43,7 +59,9 @@ class TriangleForward : TriangleStages {
     return [this, gates, values] {
       Params statics = band_statics(builder_);
       statics.insert({{"C", width_}, {"HIDDEN", hidden_}, {"RESIDUAL", residual_}});
-      launch_on_output("triangle_output", gates, values, statics, {{"y", "y"}});
+      PlanBuilder::Bindings bindings{{"y", "y"}};
+      offer_raw("out", statics, bindings);
+      launch_on_output("triangle_output", gates, values, statics, bindings);
     };
   }
 

@@ -91,13 +91,21 @@ void TriangleStages::launch_on_output(const std::string& kernel, const PackedWei
   launch_fused(kernel, std::move(statics), std::move(bindings), norm_in_.norm.affine() || norm_out_.norm.affine());
 }
 
+void TriangleStages::offer_raw(const std::string& side, Params& statics, PlanBuilder::Bindings& bindings) const {
+  statics["TAKES_RAW"] = reads_raw_ != "false";
+  bindings["raw_gates"] = fmt::format("({}) ? g_{}_weight : 0", reads_raw_, side);
+  bindings["raw_values"] = fmt::format("p_{}_weight", side);
+}
+
 TriangleStages::Stage TriangleStages::pack_fused_input() {
   const PackedWeights packed = packer_.pair(layer("g_in"), layer("p_in"), round_up(2 * hidden_, packer_.group()),
                                             round_up(width_, packer_.group()), {.depth_in_lane_order = true});
   return [this, packed] {
     Params statics = band_statics(builder_);
     statics["K"] = width_;
-    launch_on_input("triangle_input", packed, statics, {{"out", "ab"}});
+    PlanBuilder::Bindings bindings{{"out", "ab"}};
+    offer_raw("in", statics, bindings);
+    launch_on_input("triangle_input", packed, statics, bindings);
   };
 }
 

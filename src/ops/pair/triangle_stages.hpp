@@ -44,6 +44,9 @@ class TriangleStages {
                        PlanBuilder::Bindings bindings);
   void launch_on_output(const std::string& kernel, const PackedWeights& gates, const PackedWeights& values,
                         Params statics, PlanBuilder::Bindings bindings);
+  /// Has a fused kernel of the forward read the layers `g_SIDE` and `p_SIDE` unpacked, in calls where `reads_raw_`
+  /// holds.
+  void offer_raw(const std::string& side, Params& statics, PlanBuilder::Bindings& bindings) const;
   Stage pack_fused_input();
 
   std::vector<Share> shares() const;
@@ -63,6 +66,7 @@ class TriangleStages {
   RowNorm norm_in_;
   RowNorm norm_out_;
   std::string x_;
+  std::string reads_raw_ = "false";  // An expression.
 };
 
 }  // namespace warpkiln::detail
