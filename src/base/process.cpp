@@ -12,6 +12,7 @@
 #include <future>
 #include <memory>
 #include <thread>
+#include <utility>
 
 namespace warpkiln::detail {
 namespace {
@@ -27,6 +28,7 @@ std::atomic<bool> exiting{false};
 thread_local int own_fork_depth = 0;
 thread_local int own_exit_guards = 0;
 thread_local bool has_large_stack = false;
+thread_local bool holds_exit_to_the_end = false;
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
@@ -70,16 +72,26 @@ bool watch_main_thread() {
 
 pthread_key_t ending_key;
 
+void release_exit() {
+  if (holds_exit_to_the_end) --exit_guards;
+}
+
 /// It asks for a second round of destructors, which starts only when all the others have run.
-void leave_fork_guard_last(void* round) {
-  if (round != &ending_key || pthread_setspecific(ending_key, &fork_guards) != 0) ForkGuard::leave();
+void leave_guards_last(void* round) {
+  if (round == &ending_key && pthread_setspecific(ending_key, &fork_guards) == 0) return;
+  ForkGuard::leave();
+  release_exit();
 }
 
 /// As a thread ends, NVRTC frees its data for that thread under a lock, which a forked child must not inherit.
 void guard_forks_until_thread_ends() {
   const ForkGuard guard;
-  static const bool has_key = pthread_key_create(&ending_key, leave_fork_guard_last) == 0;
-  if (has_key && pthread_setspecific(ending_key, &ending_key) == 0) ForkGuard::enter();
+  static const bool has_key = pthread_key_create(&ending_key, leave_guards_last) == 0;
+  if (has_key && pthread_setspecific(ending_key, &ending_key) == 0) {
+    ForkGuard::enter();
+  } else {
+    release_exit();
+  }
 }
 
 void* thread_main(void* argument) {
@@ -113,6 +125,12 @@ ExitGuard::ExitGuard() {
 ExitGuard::~ExitGuard() {
   --exit_guards;
   --own_exit_guards;
+}
+
+void hold_exit_until_thread_ends() {
+  if (!has_large_stack || std::exchange(holds_exit_to_the_end, true)) return;
+  ++own_exit_guards;
+  ++exit_guards;
 }
 
 bool process_is_exiting() { return exiting; }

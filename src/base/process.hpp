@@ -48,6 +48,9 @@ class ExitGuard {
   ~ExitGuard();
 };
 
+/// Has a thread of `start_thread` keep an ExitGuard until its key destructors have run. It must not go on to idle.
+void hold_exit_until_thread_ends();
+
 bool process_is_exiting();
 /// Makes `exit` wait for ExitGuards before it runs any destructor registered so far. Only an `exit` on the main thread
 /// also waits before those that are registered later.

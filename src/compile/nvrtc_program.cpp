@@ -94,6 +94,7 @@ int cancel_if_exiting(void* /*payload*/, void* /*reserved*/) { return process_is
 
 NvrtcOutput run_nvrtc(const Nvrtc& nvrtc, const Recipe& recipe, const Strings& options) {
   const ExitGuard exit_guard;
+  hold_exit_until_thread_ends();  // NVRTC then frees its data for the thread, under a lock that `exit` destroys.
   const ForkGuard fork_guard;
   // The exit may have begun while NVRTC was loading, and have destroyed parts of it.
   if (process_is_exiting() && WorkerPool::is_worker_thread()) fail(ErrorCode::unavailable, "the process is exiting");

@@ -100,6 +100,28 @@ TEST_CASE("a fork waits for the key destructors of a worker that is ending") {
   CHECK(ChildProcess([] { return ended ? 0 : 1; }).wait().status == 0);
 }
 
+TEST_CASE_METHOD(Sandbox, "exit waits for the key destructors of a thread that compiled") {
+  const auto exit_as_it_ends = [&] {
+    static std::atomic<bool> began{false};
+    static std::atomic<bool> ended{false};
+    static pthread_key_t key;
+    pthread_key_create(&key, [](void*) {
+      began = true;
+      std::this_thread::sleep_for(300ms);
+      ended = true;
+    });
+    std::atexit([] { ::_exit(ended ? 0 : 1); });
+    start_thread([engine = make_engine(options())] {
+      resolve(*engine, tiny_source());
+      pthread_setspecific(key, &key);
+    });
+    while (!began) std::this_thread::sleep_for(1ms);
+    std::exit(2);
+    return 2;
+  };
+  CHECK(ChildProcess(exit_as_it_ends).wait().status == 0);
+}
+
 TEST_CASE_METHOD(Sandbox, "a child that is forked during a compile can compile") {
   const auto engine = make_engine(options());
   engine->compiler().nvrtc();
