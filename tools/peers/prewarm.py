@@ -12,7 +12,7 @@ from peers.commands import json_of
 
 CORES = 8
 NAME = f"Prewarm on {CORES} cores"
-GRID = ["gated_gemm", "dtype=bf16,f16", "K=64,128,256", "N=64..256:64", "has_mask=true,false", "M=589824"]
+GRID = ["gated_gemm", "dtype=bf16", "K=64,128,256", "N=64..256:64", "has_mask=true,false", "M=589824"]
 
 
 def seconds_with(cores: int, arguments: argparse.Namespace) -> float:
