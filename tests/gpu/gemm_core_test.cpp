@@ -129,7 +129,8 @@ TEST_CASE("every config of the GEMM core's kernels is right at a ragged size") {
          {"gated_gemm K=136 N=264 M=30001 has_b1=1 has_mask=1", "gated_gemm K=64 N=520 M=30001 transpose_output=1",
           "gated_gemm K=40 N=136 M=30000 dtype=f32 has_x2=1 transpose_output=1",
           "gated_gemm_backward K=136 N=136 M=30001 dtype=f16 has_mask=1 wants_mask=1",
-          "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32"}) {
+          "conditioned_transition_backward C=136 Cc=72 hidden=200 B=1 U=1101 dtype=f32",
+          "adaptive_layer_norm C=200 Cc=136 U=1101 dtype=f32", "triangle_multiply L=258 C=72 hidden=104"}) {
       // Each takes minutes, so each can be run alone.
       DYNAMIC_SECTION(problem + backend) { check_every_config(problem + backend); }
     }
