@@ -1,4 +1,5 @@
 // Fails each of SQLite's calls to the file system in turn, or kills the process in it.
+#include <atomic>
 #include <csignal>
 
 #include "faults/faulty_vfs.hpp"
@@ -117,7 +118,9 @@ class Session {
 };
 
 std::function<int(IoCall)> kill_in_call(int doomed) {
-  return [left = doomed](IoCall) mutable { return left-- == 0 ? std::raise(SIGKILL) : SQLITE_OK; };
+  return [left = std::make_shared<std::atomic<int>>(doomed)](IoCall) {
+    return (*left)-- == 0 ? std::raise(SIGKILL) : SQLITE_OK;
+  };
 }
 
 TEST_CASE("an I/O error in any call costs one warning at most, and nothing that was committed") {
