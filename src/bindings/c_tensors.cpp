@@ -69,7 +69,7 @@ Tensor tensor_from(const DLTensor& tensor, Reader reader) {
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   if (rank > Tensor::kMaxRank) reject("ndim is {}, but must be from 0 to {}", tensor.ndim, Tensor::kMaxRank);
   if (rank != 0 && tensor.shape == nullptr) reject("shape is null, but ndim is {}; give each axis its size", rank);
-  return {std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset), dtype,
+  return {std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset), dtype,
           List<std::int64_t>(tensor.shape, rank),
           List<std::int64_t>(tensor.strides, tensor.strides == nullptr ? 0 : rank)};
 }
