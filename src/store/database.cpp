@@ -124,7 +124,9 @@ void Database::use(Intent intent, const Work& work) {
   const ForkGuard guard;
   bool suspected = false;
   for (int attempt = 1;; ++attempt) {
-    std::unique_ptr<Session> session = attempt == 1 ? borrow() : std::make_unique<Session>();
+    std::unique_ptr<Session> session;
+    if (attempt == 1) session = borrow();
+    if (!session) session = std::make_unique<Session>();
     try {
       // A connection to a file that was replaced would take the new file's journal for its own, and delete it.
       if (session->was_replaced(file_)) *session = Session();

@@ -14,7 +14,7 @@ namespace warpkiln::test {
 /// A distinct, aligned device address for each `index`. The fake driver reads nothing through it.
 template <class T = void>
 T* device_pointer(std::uintptr_t index, std::uintptr_t byte_offset = 0) {
-  return std::bit_cast<T*>(((index + 1) << 40) + byte_offset);
+  return reinterpret_cast<T*>(((index + 1) << 40) + byte_offset);  // A bit_cast crashes clang 14's analyzer.
 }
 
 /// A contiguous tensor that shares no memory with one of another name.
