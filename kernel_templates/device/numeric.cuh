@@ -111,6 +111,9 @@ WARPKILN_INLINE float coarse_silu(float value) {
   return fmaf(half, slope, half);
 }
 
+/// What is masked out may have overflowed, and zero times infinity is NaN.
+WARPKILN_INLINE float masked_by(float mask, float value) { return mask == 0 ? 0.0F : mask * value; }
+
 WARPKILN_INLINE float infinity() { return __uint_as_float(0x7F800000U); }
 
 /// Lets the next kernel be launched, if it starts early.

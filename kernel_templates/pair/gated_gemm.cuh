@@ -55,7 +55,7 @@ struct GateEpilogue {
     } else {
       const auto [open, shut] = warpkiln::sigmoid_and_complement(logit);
       const float through_gate = open * float(grad_y[row.m * grad_row_stride + column.n * grad_column_stride]);
-      const float kept = MASKED ? through_gate * float(row.keep) : through_gate;
+      const float kept = MASKED ? warpkiln::masked_by(float(row.keep), through_gate) : through_gate;
       sums[0] = kept * value * (SILU ? fmaf(logit, shut, 1) : shut);
       const float of_value = SILU ? kept * logit : kept;
       sums[1] = THIRD ? of_value * sums[PRODUCTS - 1] : of_value;

@@ -14,6 +14,7 @@ namespace warpkiln::detail {
 namespace {
 
 constexpr double kRowAllowance = 4;
+constexpr double kModelAllowance = 1.5;
 constexpr double kLargestZero = 1e-7;
 
 }  // namespace
@@ -50,9 +51,8 @@ Verdict compare_rows(std::span<const double> result, std::span<const double> ref
   return verdict;
 }
 
-Verdict compare_with_model(std::span<const double> result, std::span<const double> reference,
-                           std::span<const double> stepwise, std::size_t rows) {
-  constexpr double kAllowance = 1.5;
+ErrorBesideModel compare_with_model(std::span<const double> result, std::span<const double> reference,
+                                    std::span<const double> stepwise, std::size_t rows) {
   const auto squares_by_row = [&](const auto& term) {
     std::vector<double> sums(rows);
     for (std::size_t index = 0; index < reference.size(); ++index) {
@@ -73,13 +73,29 @@ Verdict compare_with_model(std::span<const double> result, std::span<const doubl
     return std::sqrt(total / static_cast<double>(std::max<std::size_t>(live.size(), 1)));
   };
   // The stepwise formula sums exactly, which f32 cannot.
-  const double model_error = std::max(error_of(stepwise), band_of(f32) / kAllowance);
-  Verdict verdict{error_of(result), kAllowance * model_error, "", model_error};
-  if (!(verdict.error <= verdict.band)) {
-    verdict.fault = fmt::format("the error is {:.2g}, {:.2f} times that of the formula in the model's precision",
-                                verdict.error, verdict.error / model_error);
+  return {error_of(result), std::max(error_of(stepwise), band_of(f32) / kModelAllowance)};
+}
+
+Verdict judge_beside_model(std::span<const ErrorsBesideModel> draws) {
+  Verdict worst;
+  Strings faults;
+  for (const auto& output : draws.front()) {
+    const auto pooled = [&](double ErrorBesideModel::*which) {
+      double squares = 0;
+      for (const ErrorsBesideModel& draw : draws) squares += std::pow(draw.at(output.first).*which, 2);
+      return std::sqrt(squares / static_cast<double>(draws.size()));
+    };
+    const double error = pooled(&ErrorBesideModel::error);
+    const double model_error = pooled(&ErrorBesideModel::model_error);
+    if (!(error <= kModelAllowance * model_error)) {
+      faults.push_back(fmt::format("{}: the error is {:.2g}, {:.2f} times that of the formula in the model's precision",
+                                   output.first, error, error / model_error));
+    }
+    if (std::isnan(error) || error * worst.model_error >= worst.error * model_error)
+      worst = {error, kModelAllowance * model_error, "", model_error};
   }
-  return verdict;
+  worst.fault = join(faults, "; ");
+  return worst;
 }
 
 std::string set_masked_aside(std::span<double> result, std::span<double> reference, double band) {

@@ -95,7 +95,7 @@ class OpChecker final : public Checker {
       std::vector<double> masked = reference_.at(output.name);
       set_masked_aside(stepwise, masked, band_);
     }
-    return compare_with_model(values, right, stepwise, rows.size());
+    return {.beside_model = {{output.name, compare_with_model(values, right, stepwise, rows.size())}}};
   }
 
   Verdict judge(const TestBuffer& output) override {
@@ -225,17 +225,17 @@ Verdict Checker::check(const std::function<void()>& enqueue) {
   fingerprint_ = 0;
   Verdict worst;
   Strings faults;
-  const auto size_of_error = [](const Verdict& each) {
-    return each.error / (each.model_error > 0 ? each.model_error : 1);
-  };
+  ErrorsBesideModel beside_model;
   for (const TestBuffer& buffer : bench_.buffers()) {
     if (buffer.role == Role::in) continue;
     Verdict verdict = judge(buffer);
     if (!verdict.passed()) faults.push_back(buffer.name + ": " + verdict.fault);
-    if (std::isnan(verdict.error) || size_of_error(verdict) >= size_of_error(worst)) worst = verdict;
+    beside_model.merge(verdict.beside_model);
+    if (std::isnan(verdict.error) || verdict.error >= worst.error) worst = verdict;
   }
   if (const auto name = bench_.breached_guard(); name && faults.empty()) faults.push_back("it wrote outside " + *name);
   worst.fault = join(faults, "; ");
+  worst.beside_model = std::move(beside_model);
   return worst;
 }
 

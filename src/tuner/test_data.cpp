@@ -39,9 +39,9 @@ Distribution distribution_of(Fill fill, const TestBuffer& buffer, const Params& 
   }
 }
 
-void make_pattern(TestBuffer& buffer, Distribution distribution, DataMode data) {
+void make_pattern(TestBuffer& buffer, Distribution distribution, DataMode data, std::uint64_t seed = 0) {
   if (buffer.role == Role::out) return;
-  std::mt19937_64 random(checksum(buffer.name));
+  std::mt19937_64 random(checksum(buffer.name, seed));
   std::normal_distribution<double> normal;
   const auto draw = [&]() -> double {
     const bool constant = data == DataMode::constant;
@@ -105,8 +105,8 @@ SizeValues strides_of(const OpCase::Layout& layout, const SizeValues& shape) {
 
 std::size_t misalignment_of(std::int64_t address) { return static_cast<std::size_t>(address % kAllocationAlignment); }
 
-std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params, const CallSlots& slots,
-                                   DataMode data) {
+std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params, const CallSlots& slots, DataMode data,
+                                   std::uint64_t seed) {
   check_requirements(op, params, slots);
   std::vector<TestBuffer> buffers;
   std::size_t slot = kFirstSizeSlot + op.schema().sizes.size();
@@ -123,7 +123,7 @@ std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params,
       if (const auto integers = op.example_integers(params, spec)) {
         write_integers(buffer, *integers);
       } else {
-        make_pattern(buffer, distribution_of(spec.fill, buffer, params), data);
+        make_pattern(buffer, distribution_of(spec.fill, buffer, params), data, seed);
       }
       if (spec.fill == Fill::token_mask && data == DataMode::random) drop_whole_runs(buffer);
       if (spec.fill == Fill::key_count) add_extreme_counts(buffer, integer_of(params, "K"));
@@ -228,11 +228,11 @@ CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const 
 }
 
 std::vector<TestBuffer> make_test_buffers(const Problem& problem, const Plan& plan, const CallSlots& slots,
-                                          DataMode data, Inputs inputs) {
+                                          DataMode data, Draw draw) {
   const OpDefinition* op = op_of(problem);
   if (op == nullptr) return template_buffers(plan.steps.front(), slots, data);
-  std::vector<TestBuffer> buffers = op_buffers(*op, problem.params(sizes_in(problem, slots)), slots, data);
-  make_inputs_hard(buffers, op->tensors(problem.statics), inputs);
+  std::vector<TestBuffer> buffers = op_buffers(*op, problem.params(sizes_in(problem, slots)), slots, data, draw.seed);
+  make_inputs_hard(buffers, op->tensors(problem.statics), draw.inputs);
   return buffers;
 }
 

@@ -35,6 +35,12 @@ struct TestBuffer {
   InputReader reader() const;
 };
 
+/// Which values to make up: their kind, and a seed.
+struct Draw {
+  Inputs inputs = Inputs::normal;
+  std::uint64_t seed = 0;
+};
+
 /// Throws what binding such a call would.
 void check_requirements(const OpDefinition& op, const Params& statics, const CallSlots& slots);
 /// The slots of an op's call laid out as `layouts` say; addresses hold only their misalignment.
@@ -42,7 +48,7 @@ CallSlots slots_for_case(const Problem& problem, const SizeValues& sizes, const 
 
 /// The buffers of a call, with the strides and misalignments in `slots`. `plan` is any plan of it.
 std::vector<TestBuffer> make_test_buffers(const Problem& problem, const Plan& plan, const CallSlots& slots,
-                                          DataMode data, Inputs inputs = Inputs::normal);
+                                          DataMode data, Draw draw = {});
 
 /// The sizes in `slots`.
 SizeValues sizes_in(const Problem& problem, const CallSlots& slots);

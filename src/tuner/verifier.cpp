@@ -1,9 +1,11 @@
 #include "tuner/verifier.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "plan/brief_params.hpp"
+#include "tuner/block_pool.hpp"
 #include "tuner/checker.hpp"
 #include "tuner/hard_inputs.hpp"
 
@@ -67,6 +69,24 @@ std::vector<PlannedCase> plan_cases(Engine& engine, const std::string& name, con
   return planned;
 }
 
+/// Where a few outlier channels carry an output, its error is a few roundings, and one draw of the inputs says little
+/// of its size. So a case that exceeds the model's error is judged on more draws, the first among them.
+Verdict check_case(Engine& engine, const Problem& problem, const CallSlots& slots, Inputs inputs,
+                   const TuneOptions& options) {
+  constexpr std::size_t kMostDraws = 16;
+  std::vector<ErrorsBesideModel> draws;
+  while (true) {
+    Workbench bench(engine, problem, slots, options, Workbench::Purpose::checking, nullptr, {inputs, draws.size()});
+    Verdict verdict = check_problem(bench);
+    raise_reported_index();
+    if (!verdict.passed() || verdict.beside_model.empty()) return verdict;
+    draws.push_back(std::move(verdict.beside_model));
+    verdict = judge_beside_model(draws);
+    const bool is_clear = draws.size() == 1 && verdict.passed();
+    if (is_clear || draws.size() == kMostDraws || !std::isfinite(verdict.error)) return verdict;
+  }
+}
+
 }  // namespace
 
 Verdict check_problem(Workbench& bench) {
@@ -117,12 +137,13 @@ std::vector<CaseResult> verify_ops(Engine& engine, const Strings& ops, const Cas
       planned.push_back(std::move(each));
     }
   }
+  BlockPool pool;
+  // compute-sanitizer finds a stray access only if each buffer is an allocation of its own.
+  const TuneOptions options = filter.quick ? TuneOptions() : pool.options();
   std::vector<CaseResult> results;
   for (auto& [problem, slots, inputs, result] : planned) {
     try {
-      Workbench bench(engine, problem, slots, {}, Workbench::Purpose::checking, nullptr, inputs);
-      result.verdict = check_problem(bench);
-      raise_reported_index();
+      result.verdict = check_case(engine, problem, slots, inputs, options);
     } catch (const Error& error) {
       result.verdict.fault = error.what();
     }

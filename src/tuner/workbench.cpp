@@ -26,15 +26,15 @@ std::size_t pitch_of(const TestBuffer& buffer) {
 }  // namespace
 
 Workbench::Workbench(Engine& engine, Problem problem, const CallSlots& slots, TuneOptions options, Purpose purpose,
-                     CUstream like, Inputs inputs)
+                     CUstream like, Draw draw)
     : engine_(engine),
       problem_(std::move(problem)),
       options_(std::move(options)),
-      inputs_(inputs),
+      inputs_(draw.inputs),
       stream_(like),
       slots_(slots) {
   slots_[kSmCountSlot] = stream_.device().sm_count;
-  buffers_ = make_test_buffers(problem_, plan(), slots_, options_.data, inputs);
+  buffers_ = make_test_buffers(problem_, plan(), slots_, options_.data, draw);
   if (purpose == Purpose::timing && options_.timing == TimingMode::rotate) {
     const double caches = std::max(traffic(), 1.0) / static_cast<double>(l2_cache_bytes(stream_.device()));
     // Data many times the cache's size evicts itself.

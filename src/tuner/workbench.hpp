@@ -25,7 +25,7 @@ class Workbench {
   /// `slots` give the sizes, strides, scalars and misalignments; the memory that they point to is never touched.
   /// For timing by rotation it makes enough copies of the data to overflow the L2 cache.
   Workbench(Engine& engine, Problem problem, const CallSlots& slots, TuneOptions options, Purpose purpose,
-            CUstream like = nullptr, Inputs inputs = Inputs::normal);
+            CUstream like = nullptr, Draw draw = {});
   ~Workbench();
 
   Engine& engine() const { return engine_; }

@@ -20,7 +20,7 @@ struct HardProblem {
     SizeValues sizes;
     const Problem problem = Problem::make(op, given, &sizes);
     params = problem.params(sizes);
-    buffers = make_test_buffers(problem, {}, slots_for_case(problem, sizes, {}), DataMode::random, kind);
+    buffers = make_test_buffers(problem, {}, slots_for_case(problem, sizes, {}), DataMode::random, {kind});
   }
 
   const TestBuffer& operator[](const std::string& name) const { return *find_named(buffers, name); }
@@ -71,13 +71,24 @@ TEST_CASE("a result may be off by half as much again as the model, and huge rows
   const std::vector<double> right{1, 1, 1, 1e6};
   const std::vector<double> model{1.01, 0.99, 1.01, 1.01e6};
   const auto passes = [&](const std::vector<double>& result) {
-    return compare_with_model(result, right, model, 4).passed();
+    return judge_beside_model(std::array{ErrorsBesideModel{{"y", compare_with_model(result, right, model, 4)}}})
+        .passed();
   };
   CHECK(passes({1.014, 1.014, 1.014, 1.014e6}));
   CHECK_FALSE(passes({1.016, 1.016, 1.016, 1.016e6}));
   CHECK_FALSE(passes({1.1, 1, 1, 1e6}));
   CHECK_FALSE(passes({1, 1, NAN, 1e6}));
   CHECK_FALSE(passes({1, 1, 1, INFINITY}));
+}
+
+TEST_CASE("over several draws, one unlucky draw passes and a steady excess fails") {
+  std::vector<ErrorsBesideModel> draws(16, {{"y", {1e-3, 1e-3}}, {"grad_w", {1.6e-3, 1e-3}}});
+  draws.front()["y"].error = 2e-3;
+  const Verdict verdict = judge_beside_model(draws);
+  CHECK(verdict.fault == "grad_w: the error is 0.0016, 1.60 times that of the formula in the model's precision");
+  CHECK(verdict.error == Approx(1.6e-3));
+  draws.back()["y"].error = 5e-3;
+  CHECK_THAT(judge_beside_model(draws).fault, Catch::Contains("y: the error"));
 }
 
 TEST_CASE("outliers stay in their channels, and huge values under the mask") {

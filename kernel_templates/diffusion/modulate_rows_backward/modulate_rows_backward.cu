@@ -52,6 +52,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Rows::read(scales, scale, shared_row, exists, stride);
 #pragma unroll
   for (int element = 0; element < Rows::kElements; ++element) of_scale[element] *= factor_and_slope(scales[element]).y;
-  Rows::write(of_scale, grad_scale, shared_row, exists, grad_stride);
-  if constexpr (SHIFTED) Rows::write(of_shift, grad_shift, shared_row, exists, grad_stride);
+  const auto write_sums = [&](Rows::Share& sums, T* out) {
+    Rows::write(sums, out, shared_row, exists, grad_stride);
+    if constexpr (REMAINDERS) {
+#pragma unroll
+      for (int element = 0; element < Rows::kElements; ++element) sums[element] -= float(T(sums[element]));
+      Rows::write(sums, out, shared_rows + shared_row, exists, grad_stride);
+    }
+  };
+  write_sums(of_scale, grad_scale);
+  if constexpr (SHIFTED) write_sums(of_shift, grad_shift);
 }

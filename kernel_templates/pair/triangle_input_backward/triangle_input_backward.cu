@@ -112,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         float& gate = factors[gate_index<T>(index)];
         float& value = factors[value_index<T>(index)];
         const auto [open, shut] = sigmoid_and_complement(gate);
-        grad_values[index] *= keep[half_of(index)] * open;
+        grad_values[index] = masked_by(keep[half_of(index)], grad_values[index] * open);
         gate = grad_gates[index] = grad_values[index] * value * shut;
         value = grad_values[index];
       }

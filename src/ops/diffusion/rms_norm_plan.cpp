@@ -3,6 +3,7 @@
 #include "ops/described_ops.hpp"
 #include "ops/diffusion/sample_rows.hpp"
 #include "ops/layers/linear.hpp"
+#include "ops/layers/params.hpp"
 #include "ops/layers/products.hpp"
 
 namespace warpkiln::detail::rms_norm_plan {
@@ -61,18 +62,22 @@ void backward(PlanBuilder& builder) {
   const Expr rows = shared_row_count(builder);
   const Operand cond{contiguous_input(builder, "cond"), scale.columns};
   const Operand scales{scratch(builder, rows * scale.rows), scale.rows};
-  const Operand grads{scratch(builder, rows * 2 * scale.rows), 2 * scale.rows};
+  // Nothing else rounds the shift's gradient, so a sum over the samples in 16 bits would double its error.
+  Modulation modulated = modulation(builder);
+  modulated.keeps_remainders = !builder.variant("per_sample") && element_bytes(builder) == 2;
+  const int terms = modulated.keeps_remainders ? 2 : 1;
+  const Operand grads{scratch(builder, terms * rows * 2 * scale.rows), 2 * scale.rows};
   const Address x = contiguous_input(builder, "x");
   to_scale.run(builder, scales.address, cond.address, rows);
-  modulation(builder).backward(builder, wanted(builder, "x"), x, contiguous_input(builder, "grad_y"), scales, grads,
-                               grads.address + scale.rows);
+  modulated.backward(builder, wanted(builder, "x"), x, contiguous_input(builder, "grad_y"), scales, grads,
+                     grads.address + scale.rows);
   if (const Address grad_cond = wanted(builder, "cond")) {
     const Address through_gate = from_gate ? scratch(builder, rows * scale.columns) : Address();
     if (from_gate) from_gate->run(builder, through_gate, grad_gate, rows);
     to_cond.run(builder, grad_cond, grads.address, rows, through_gate);
   }
   Totals totals = layer_gradient_parts(builder, {{"w_scale", "", scale.rows}, {"w_shift", "", scale.rows}}, grads, cond,
-                                       rows, scale.columns);
+                                       rows, scale.columns, terms);
   // A sum over no rows writes the zeros that an unused gate leaves.
   totals.add(layer_gradient_parts(builder, {{"w_gate", "", scale.rows}}, {grad_gate, scale.rows}, cond,
                                   from_gate ? rows : 0, scale.columns));

@@ -80,7 +80,8 @@ void Modulation::forward(PlanBuilder& builder, const Address& y, const Address& 
 
 void Modulation::backward(PlanBuilder& builder, const Address& grad_x, const Address& x, const Address& grad_y,
                           const Operand& scale, const Operand& grad_scale, const Address& grad_shift) const {
-  launch_modulation(builder, "modulate_rows_backward", *this, {{"SHIFTED", grad_shift.exists()}},
+  launch_modulation(builder, "modulate_rows_backward", *this,
+                    {{"SHIFTED", grad_shift.exists()}, {"REMAINDERS", keeps_remainders}},
                     {{"grad_x", grad_x},
                      {"grad_scale", grad_scale.address},
                      {"grad_shift", grad_shift},

@@ -41,6 +41,8 @@ struct Modulation {
   std::int64_t width = 0;
   std::string factor;  // plain, sigmoid or one_plus.
   std::string norm = "none";
+  /// The backward rounds its sums over the samples. With this, what that took away follows them, in as many rows again.
+  bool keeps_remainders = false;
 
   /// `shift` has the row stride of `scale`. With one, `x` must be the op's `contiguous_input` and a launch must come
   /// before this one, since `x` is then read without waiting for that launch to end.

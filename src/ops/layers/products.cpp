@@ -116,14 +116,18 @@ void Totals::launch(PlanBuilder& builder) const {
 }
 
 Parts weight_gradient_parts(PlanBuilder& builder, const Operand& grads, const Operand& input, const Expr& rows,
-                            const Expr& height, const Expr& depth) {
+                            const Expr& height, const Expr& depth, int terms) {
   Matmul product{{{}, depth}, grads, input, height, depth, rows};
   product.transposed_a = product.transposed_b = true;
   product.batch = depth_slices(builder, product);
-  Parts parts{product.batch, height * depth};
+  Parts parts{terms * product.batch, height * depth};
   parts.reserve(builder);
   product.out.address = parts.address;
-  launch_matmul(builder, product, {{"SPLIT_DEPTH", true}});
+  for (int term = 0; term < terms; ++term) {
+    launch_matmul(builder, product, {{"SPLIT_DEPTH", true}});
+    product.a.address = product.a.address + rows * grads.row_stride;
+    product.out.address = product.out.address + product.batch * parts.width;
+  }
   return parts;
 }
 
@@ -143,10 +147,11 @@ Parts column_sum_parts(PlanBuilder& builder, const Operand& grads, const Expr& r
 }
 
 Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
-                            const Operand& input, const Expr& rows, std::int64_t depth) {
+                            const Operand& input, const Expr& rows, std::int64_t depth, int terms) {
   Totals totals;
   if (const WantedRun run(builder, layers, &Layer::weight); !run.shares.empty()) {
-    run.add_to(totals, weight_gradient_parts(builder, grads.from_column(run.first), input, rows, run.width, depth),
+    run.add_to(totals,
+               weight_gradient_parts(builder, grads.from_column(run.first), input, rows, run.width, depth, terms),
                depth);
   }
   if (const WantedRun run(builder, layers, &Layer::bias); !run.shares.empty()) {

@@ -56,9 +56,9 @@ class Totals {
   std::vector<Sum> sums_;
 };
 
-/// `grads` [rows, height]^T `input` [rows, depth].
+/// `grads` [rows, height]^T `input` [rows, depth]. `grads` may be the sum of `terms` matrices that follow each other.
 Parts weight_gradient_parts(PlanBuilder& builder, const Operand& grads, const Operand& input, const Expr& rows,
-                            const Expr& height, const Expr& depth);
+                            const Expr& height, const Expr& depth, int terms = 1);
 /// The same in one piece, straight into `out`. It leaves SMs idle, for the independent launches after it to take.
 void whole_weight_gradient(PlanBuilder& builder, const Address& out, const Operand& grads, const Operand& input,
                            const Expr& rows, const Expr& height, const Expr& depth);
@@ -75,9 +75,9 @@ struct Layer {
 /// Writes the wanted gradients of layers that read `input` [rows, depth], from those of their outputs side by side.
 void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
                      const Expr& rows, std::int64_t depth);
-/// The same, but for the last launch.
+/// The same, but for the last launch. The weights' gradients are made from `terms` matrices of `grads`.
 [[nodiscard]] Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
-                                          const Operand& input, const Expr& rows, std::int64_t depth);
+                                          const Operand& input, const Expr& rows, std::int64_t depth, int terms = 1);
 
 /// out [columns] = the sum of the `rows` rows of the fp32 matrix `parts`.
 void sum_parts(PlanBuilder& builder, const Address& out, const Operand& parts, const Expr& rows, const Expr& columns,
