@@ -276,11 +276,16 @@ class ManifestReader {
     if (const auto when = field.find("when")) argument.used = expression(*when);
     const auto map = field.find("tensor_map");
     if (!map) return;
-    map->allow_only({"shape", "strides", "box", "swizzle", "round_to_tf32"});
+    map->allow_only({"shape", "strides", "box", "swizzle", "round_to_tf32", "when"});
     TensorMapSpec spec{expressions(map->at("shape")), {}, expressions(map->at("box")), 0, 0};
     if (const auto strides = map->find("strides")) spec.strides = expressions(*strides);
     if (const auto swizzle = map->find("swizzle")) spec.swizzle = expression(*swizzle);
     if (const auto rounds = map->find("round_to_tf32")) spec.round_to_tf32 = expression(*rounds);
+    if (const auto when = map->find("when")) {
+      spec.applies = expression(*when);
+      if (varies_by_launch(spec.applies))
+        when->reject("a parameter's type cannot depend on sizes or arguments; use a variant");
+    }
     if (spec.shape.size() > 5 || spec.box.size() != spec.shape.size() || spec.strides.size() + 1 != spec.shape.size()) {
       map->reject("needs one to five axes in shape and box, and a stride for each axis but the last");
     }

@@ -23,6 +23,8 @@ Signature Signature::folded(std::size_t first_constant, const std::int64_t* slot
       fold_each(map->box);
       fold(map->swizzle);
       fold(map->round_to_tf32);
+      fold(map->applies);
+      if (map->applies.evaluate(nullptr) == 0) map.reset();
     }
   }
   return result;

@@ -26,6 +26,7 @@ struct TensorMapSpec {
   std::vector<Expression> box;
   Expression swizzle;  // In bytes: 0, 32, 64 or 128.
   Expression round_to_tf32;
+  Expression applies = 1;  // When zero, the kernel takes the pointer itself, and a folded signature has no map.
 };
 
 /// One parameter of a kernel.

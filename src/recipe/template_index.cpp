@@ -27,7 +27,7 @@ struct TemplateMembers {
                    arguments)
   WARPKILN_MEMBERS(ArgumentSpec, name, doc, pointer, dtype, computed, slot, role, used, size, alignment, tensor_map,
                    real_example, example)
-  WARPKILN_MEMBERS(TensorMapSpec, shape, strides, box, swizzle, round_to_tf32)
+  WARPKILN_MEMBERS(TensorMapSpec, shape, strides, box, swizzle, round_to_tf32, applies)
   WARPKILN_MEMBERS(Scope, slot_count, slots, definitions, symbols)
   WARPKILN_MEMBERS(Expression, nodes, text)
   WARPKILN_MEMBERS(Expression::Node, op, depth, left, right, value)
