@@ -32,6 +32,24 @@ Json for_backend(const Json& value, const std::string& backend, const Json& back
   return result;
 }
 
+std::string core_formula(const Json& both, const Json& core, const std::string& key) {
+  const auto count = [&](const char* of) { return both.at("core").at(of).get<std::string>(); };
+  return fmt::format(fmt::runtime(core.at("derived").at(key).get<std::string>()),
+                     fmt::arg("products", count("products")), fmt::arg("outputs", count("outputs")));
+}
+
+/// Users' GEMMs are one template for both back ends, so each formula chooses between them.
+Json manifest_for_users(Json manifest, const Json& backends) {
+  for (const auto& [key, formula] : manifest.at("derived").items()) {
+    if (formula != "core") continue;
+    const Json& portable = backends.at("portable");
+    formula = fmt::format("USES_WGMMA ? ({}) : ({})", core_formula(manifest, backends.at("hopper"), key),
+                          portable.at("derived").contains(key) ? core_formula(manifest, portable, key) : "0");
+  }
+  manifest.erase("core");
+  return manifest;
+}
+
 Json manifest_for(const Json& both, const std::string& name, const std::string& backend, const Json& backends) {
   const Json& core = backends.at(backend);
   Json manifest = for_backend(both, backend, backends);
@@ -40,10 +58,7 @@ Json manifest_for(const Json& both, const std::string& name, const std::string& 
   manifest["description"] =
       fmt::format("{}, {}", both.at("description").get<std::string>(), core.at("description").get<std::string>());
   for (const auto& [key, formula] : manifest.at("derived").items()) {
-    if (formula != "core") continue;
-    const auto count = [&](const char* of) { return both.at("core").at(of).get<std::string>(); };
-    formula = fmt::format(fmt::runtime(core.at("derived").at(key).get<std::string>()),
-                          fmt::arg("products", count("products")), fmt::arg("outputs", count("outputs")));
+    if (formula == "core") formula = core_formula(both, core, key);
   }
   manifest.erase("core");
   return manifest;
@@ -59,6 +74,10 @@ void expand_gemm_manifests(std::map<std::string, std::string>& texts) {
     const auto file = next++;
     if (!file->first.ends_with(".json") || std::ranges::count(file->first, '/') != 1) continue;
     const Json both = parse_json(file->second, file->first);
+    if (file->first == "warpkiln/gemm.json") {
+      file->second = dump(manifest_for_users(both, backends));
+      continue;
+    }
     for (const auto& backend : backends.items()) {
       const fs::path folder = fs::path(file->first).replace_extension().string() + "_" + backend.key();
       texts[folder / "kernel.json"] = dump(manifest_for(both, folder.filename(), backend.key(), backends));

@@ -6,6 +6,7 @@
 #include "compile/entry_advice.hpp"
 #include "compile/standard_headers.hpp"
 #include "cuda/cubin.hpp"
+#include "recipe/gemm_template.hpp"
 #include "recipe/source_reader.hpp"
 
 namespace warpkiln::detail {
@@ -204,6 +205,9 @@ std::string Compilation::advice_for(const std::string& log) const {
     return fmt::format("\nCheck that {} of the source. {}", subject, list_kernels_of(*program.sources));
   }
   if (!has("open source file")) return "";
+  if (has(fmt::format("open source file \"{}\"", kGemmHeader).c_str())) {
+    return "\nOnly a template whose manifest has the field gemm can include that header; add the field.";
+  }
   std::string advice;
   const auto lacks = [&](const char* name) { return !tools_.headers.read(name); };
   if (lacks("cuda_fp16.h") || lacks("crt/host_defines.h") || lacks("cuda/std/cstdint")) {

@@ -4,6 +4,7 @@
 
 #include "base/builtin_files.hpp"
 #include "base/fail.hpp"
+#include "recipe/gemm_template.hpp"
 #include "recipe/source_reader.hpp"
 #include "recipe/template_index.hpp"
 
@@ -47,10 +48,16 @@ std::shared_ptr<const KernelTemplate> KernelTemplate::load(const fs::path& folde
   const fs::path file = is_file(folder) ? folder : folder / kManifestFile;
   if (!is_file(file)) reject("'{}' is not a template: it must be a folder with {}", folder.string(), kManifestFile);
   std::string text = read_text(file);
-  Manifest manifest = Manifest::parse(text, file.string());
+  std::string origin = file.string();
+  SourceRequest request;
+  if (auto completed = complete_gemm_manifest(text, origin)) {
+    text = *std::move(completed);
+    origin += ", with the entries of gemm ahead of its own";
+    request.headers.emplace(kGemmHeader, gemm_header_text());
+  }
+  Manifest manifest = Manifest::parse(text, origin);
 
   const fs::path base = fs::absolute(file).parent_path();
-  SourceRequest request;
   request.file = base / manifest.source;
   request.constants = listed_values(manifest);
   for (const std::string& include_dir : manifest.include_dirs) request.include_dirs.push_back(base / include_dir);
