@@ -2,8 +2,7 @@
 #include <array>
 
 #include "gpu/device_vector.hpp"
-#include "support/catch.hpp"
-#include "support/fixtures.hpp"
+#include "support/shipping.hpp"
 #include "warpkiln/warpkiln.hpp"
 
 namespace warpkiln::test {
@@ -16,15 +15,9 @@ struct ShippedModule : Sandbox {
     Options recording = options();
     recording.record = files / "record.jsonl";
     Runtime(recording).compile_module(source);
-    const std::string key = files / "release.key";
-    const std::string bundle = files / "shipped.wkb";
-    REQUIRE(run_cli({"bundle", "keygen", key}).status == 0);
-    detail::Strings words{"bundle", "create", *recording.record, "-o", bundle, "--sign", key};
+    detail::Strings words{*recording.record};
     if (as_ptx) words.emplace_back("--arch=compute_75");
-    REQUIRE(run_cli(words, environment()).status == 0);
-    return Runtime(
-               {.cache_dir = "", .compile = CompileMode::off, .bundles = {{bundle}}, .trusted_keys = {{key + ".pub"}}})
-        .bundled_module("shipped");
+    return Runtime(ship_signed(*this, words)).bundled_module("shipped");
   }
 
   detail::WorkStream stream;
