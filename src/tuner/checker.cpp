@@ -30,7 +30,8 @@ std::int64_t count_poisoned(std::string_view bytes, DType dtype) {
 /// For an op that leaves the choice to us: as many as its reference can afford.
 SizeValues affordable_rows(const OpDefinition& op, const Params& params, const TensorSpec& output) {
   constexpr double kReferenceFlops = 4e8;
-  const std::int64_t count = output.extents(params)[output.numbering_axes().front()];
+  std::int64_t count = 1;
+  for (const std::size_t axis : output.numbering_axes()) count *= output.extents(params)[axis];
   const double affordable = kReferenceFlops / std::max(op.cost(params).flops, 1.0) * static_cast<double>(count);
   const double fewest = output.row_axis < 0 ? 16 : 128;  // A row of a weight's gradient costs a pass over the input.
   return sample_rows(count, static_cast<std::int64_t>(std::clamp(affordable, fewest, 5000.0)));

@@ -216,6 +216,8 @@ TEST_CASE_METHOD(Shell, "run does not pass a GPU that computed nothing", "[ops]"
   const JsonField report = json({"run", "gated_gemm", "M=100", "K=64", "N=64"}, 1);
   CHECK_FALSE(report.at("passed").flag());
   CHECK(each(report.at("kernels"), "name") == Strings{"gated_gemm_hopper"});
+  // A tensor of one axis is a single row.
+  CHECK_FALSE(json({"run", "elementwise", "N0=1001"}, 1).at("passed").flag());
 }
 
 }  // namespace warpkiln::test

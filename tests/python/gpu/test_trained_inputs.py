@@ -1,5 +1,7 @@
 """On inputs as trained models make them, the ops under autocast are about as accurate as PyTorch's own formulas."""
 
+from collections import Counter
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -16,6 +18,7 @@ from problems import BF16, F16, F32, Problems  # noqa: E402
 from warpkiln.compat.cuequivariance import triangle_multiplicative_update  # noqa: E402
 
 DEVICE = "cuda"
+DRAWS = 16
 
 
 def with_outliers(x):
@@ -39,10 +42,16 @@ def results(function, tensors, incoming, autocast, **attributes):
 
 
 def require_accuracy_of_pytorch(function, formula, tensors, like, dtype, **attributes):
-    incoming = torch.randn_like(tensors[like]).to(dtype)
-    exact = results(formula, tensors, incoming, None, **attributes)
-    ours, theirs = (results(each, tensors, incoming, dtype, **attributes) for each in (function, formula))
-    ratios = {name: float((ours[name] - right).norm() / (theirs[name] - right).norm()) for name, right in exact.items()}
+    # Two outlier channels carry a norm's gradient, so one draw of the incoming gradient says little of its error.
+    our_squares, their_squares = Counter(), Counter()
+    for _ in range(DRAWS):
+        incoming = torch.randn_like(tensors[like]).to(dtype)
+        exact = results(formula, tensors, incoming, None, **attributes)
+        ours, theirs = (results(each, tensors, incoming, dtype, **attributes) for each in (function, formula))
+        for name, right in exact.items():
+            our_squares[name] += float((ours[name] - right).square().sum())
+            their_squares[name] += float((theirs[name] - right).square().sum())
+    ratios = {name: (our_squares[name] / their_squares[name]) ** 0.5 for name in exact}
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 1.5} == {}
     return ours["y"]
 
