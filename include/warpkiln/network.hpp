@@ -32,13 +32,15 @@ class WARPKILN_API Network {
   Network& operator=(const Network& other);
   ~Network();
 
+  /// One of the library's models, such as `boltz2_sampler`. docs/sampler.md lists them and their parameters.
+  static Network builtin(std::string_view name, const Params& params = {});
   static Network load(const std::filesystem::path& file);
   void save(const std::filesystem::path& file) const;
 
   /// A size that may differ from call to call. Building loads the kernels for `example`, and tuning uses it.
   Value size(const std::string& name, std::int64_t example);
   Symbol input(const std::string& name, DType dtype, const SymbolicShape& shape);
-  /// It is converted to `dtype` as it is loaded.
+  /// It is converted to `dtype` as it is loaded. A name such as `layers.{0..23}.weight` stacks several tensors.
   Symbol weight(const std::string& name, DType dtype, const std::vector<std::int64_t>& shape);
   /// Lets nodes name the template in `folder`.
   void use_template(const std::filesystem::path& folder);

@@ -326,6 +326,9 @@ typedef struct warpkiln_model_call warpkiln_model_call;
 
 WARPKILN_API warpkiln_status warpkiln_network_create(warpkiln_network** network);
 WARPKILN_API warpkiln_status warpkiln_network_load(const char* file, warpkiln_network** network);
+/** One of the library's models, such as "boltz2_sampler". */
+WARPKILN_API warpkiln_status warpkiln_network_builtin(const char* name, const warpkiln_param* params,
+                                                      size_t param_count, warpkiln_network** network);
 /** Takes it from the runtime's bundles by the stem of its file's name, with its templates. */
 WARPKILN_API warpkiln_status warpkiln_network_from_bundle(const warpkiln_runtime* runtime, const char* name,
                                                           warpkiln_network** network);

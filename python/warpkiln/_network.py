@@ -42,6 +42,13 @@ class Network:
         network._network = _native.Network.load(file)
         return network
 
+    @classmethod
+    def builtin(cls, name: str, /, **params: object) -> "Network":
+        """One of the library's models, such as "boltz2_sampler"."""
+        network = cls()
+        network._network = _native.Network.builtin(name, params)
+        return network
+
     def save(self, file: Path) -> None:
         """Writes JSON, which hosts in any language load, and the command line takes as it takes a workload."""
         self._network.save(file)
@@ -56,7 +63,7 @@ class Network:
         return name
 
     def weight(self, name: str, dtype: object, shape: Sequence[int]) -> str:
-        """It is converted to `dtype` as it is loaded."""
+        """It is converted to `dtype` as it is loaded. A name such as "layers.{0..23}.weight" stacks several tensors."""
         self._network.weight(name, dtype, list(shape))
         return name
 

@@ -1,8 +1,12 @@
 #include "bindings/builtin_ops.hpp"
 
+#include "base/fail.hpp"
+#include "warpkiln/network.hpp"
+
 #if WARPKILN_WITH_OPS
 #include "ops/glue/rules.hpp"
 #include "ops/library.hpp"
+#include "ops/models/library.hpp"
 #endif
 
 namespace warpkiln::detail {
@@ -25,3 +29,11 @@ const NetworkRules& builtin_network_rules() {
 }
 
 }  // namespace warpkiln::detail
+
+warpkiln::Network warpkiln::Network::builtin(std::string_view name, [[maybe_unused]] const Params& params) {
+#if WARPKILN_WITH_OPS
+  return detail::library_network(name, params);
+#else
+  detail::reject("this build has no ops, and so no built-in network {}; build with -DWARPKILN_WITH_OPS=ON", name);
+#endif
+}

@@ -33,6 +33,13 @@ warpkiln_status warpkiln_network_load(const char* file, warpkiln_network** netwo
   return create(network, [&] { return warpkiln::Network::load(required(file, "file")); });
 }
 
+warpkiln_status warpkiln_network_builtin(const char* name, const warpkiln_param* params, size_t param_count,
+                                         warpkiln_network** network) {
+  return create(network, [&] {
+    return warpkiln::Network::builtin(required(name, "name"), params_from(params, param_count, "params"));
+  });
+}
+
 warpkiln_status warpkiln_network_from_bundle(const warpkiln_runtime* runtime, const char* name,
                                              warpkiln_network** network) {
   return create(network, [&] { return required(runtime, "runtime")->value.bundled_network(required(name, "name")); });

@@ -4,6 +4,7 @@
 #include <deque>
 #include <future>
 
+#include "network/stacked_names.hpp"
 #include "network/stored_tensor.hpp"
 
 namespace warpkiln::detail::network {
@@ -11,6 +12,24 @@ namespace {
 
 constexpr std::int64_t kBatchBytes = std::int64_t{8} << 20;
 constexpr std::int64_t kReadAheadBytes = std::int64_t{128} << 20;
+
+/// The tensors that make up a weight, one after another. Throws unless each has its type and shape.
+std::vector<std::shared_ptr<const StoredTensor>> parts_of(const Storage& weight, const StateDict& weights) {
+  SizeValues shape = evaluate(weight.whole.shape, nullptr);
+  Strings names{weight.name};
+  if (!weights.contains(weight.name)) {
+    StackedNames stacked(weight.name);
+    if (stacked.shape.size() > shape.size() || !std::equal(stacked.shape.begin(), stacked.shape.end(), shape.begin())) {
+      reject("{} stacks [{}] tensors, but its shape is [{}]; make that start with those sizes", weight.name,
+             fmt::join(stacked.shape, ", "), fmt::join(shape, ", "));
+    }
+    shape.erase(shape.begin(), shape.begin() + std::ssize(stacked.shape));
+    names = std::move(stacked.names);
+  }
+  std::vector<std::shared_ptr<const StoredTensor>> parts;
+  for (const std::string& name : names) parts.emplace_back(weights.detail(name))->require(weight.whole.dtype(), shape);
+  return parts;
+}
 
 /// Weights that lie together on the GPU, and so take one copy from the host.
 struct Batch {
@@ -22,21 +41,26 @@ struct Batch {
     bool is_ready_on_gpu() const { return tensor->on_gpu != nullptr && tensor->dtype == dtype; }
   };
 
-  std::optional<std::int64_t> start;    // Among the weights; nothing for the staging memory.
-  std::map<std::size_t, Item> items{};  // By storage.
+  std::optional<std::int64_t> start;  // Among the weights; nothing for the staging memory.
+  std::vector<Item> items{};
+  std::map<std::size_t, std::int64_t> offsets{};  // By storage.
   std::int64_t bytes = 0;
   const WeightPlan::Packing* packing = nullptr;  // What follows the copy.
 
   void add(const Dataflow& flow, const StateDict& weights, std::size_t storage) {
     const Storage& weight = flow.storages[storage];
-    if (!items.try_emplace(storage, Item{weights.detail(weight.name), weight.whole.dtype(), bytes}).second) return;
+    if (!offsets.try_emplace(storage, bytes).second) return;
+    for (std::int64_t offset = bytes; const auto& part : parts_of(weight, weights)) {
+      items.push_back({part, weight.whole.dtype(), offset});
+      offset += static_cast<std::int64_t>(bytes_of(weight.whole.dtype(), part->shape));
+    }
     bytes += round_up(weight.bytes().evaluate(nullptr), kAlignment);
   }
 
   /// Null if all of it is on the GPU.
   std::unique_ptr<std::byte[]> read() const {
     std::unique_ptr<std::byte[]> block;
-    for (const auto& [storage, item] : items) {
+    for (const Item& item : items) {
       if (item.is_ready_on_gpu()) continue;
       if (!block) block = std::make_unique_for_overwrite<std::byte[]>(static_cast<std::size_t>(bytes));
       item.tensor->read(item.dtype, block.get() + item.offset);
@@ -104,8 +128,7 @@ void check_weights(const Dataflow& flow, const StateDict& weights) {
   const auto check = [&](const Operand& read) {
     const Storage& weight = flow.storages[read.storage];
     if (weight.kind != Storage::Kind::weight) return;
-    within(read.port,
-           [&] { weights.detail(weight.name)->require(weight.whole.dtype(), evaluate(weight.whole.shape, nullptr)); });
+    within(read.port, [&] { parts_of(weight, weights); });
   };
   for (const Node& node : flow.nodes) within_node(node.name, [&] { std::ranges::for_each(node.inputs, check); });
   std::ranges::for_each(flow.outputs, check);
@@ -122,7 +145,7 @@ std::size_t upload_weights(const LoweredNetwork& network, const WeightPlan& plan
   for (const Batch& batch : batches) {
     const CUdeviceptr to = batch.start ? start + *batch.start : staging.address();
     if (const auto block = reads.next()) stream.upload(to, block.get(), static_cast<std::size_t>(batch.bytes));
-    for (const auto& [storage, item] : batch.items) {
+    for (const Batch::Item& item : batch.items) {
       if (!item.is_ready_on_gpu() || item.tensor->bytes() == 0) continue;
       stream.copy(to + item.offset, std::bit_cast<CUdeviceptr>(item.tensor->on_gpu), item.tensor->bytes());
     }
@@ -132,7 +155,7 @@ std::size_t upload_weights(const LoweredNetwork& network, const WeightPlan& plan
     for (const Use& use : batch.packing->uses) {
       const std::optional<std::int64_t> kept = plan.offset_of(use.buffer);
       at.slots[use.slot] =
-          static_cast<std::int64_t>(kept ? start + *kept : to + batch.items.at(use.buffer).offset) + use.offset;
+          static_cast<std::int64_t>(kept ? start + *kept : to + batch.offsets.at(use.buffer)) + use.offset;
     }
     bound.prepare_at(stream.get(), at);
   }

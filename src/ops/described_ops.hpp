@@ -27,6 +27,17 @@
   X(mpnn_message)                 \
   X(mpnn_edge_update)
 
+// Those that are for inference alone, and have no backward.
+#define WARPKILN_INFERENCE_OPS(X) \
+  X(block_modulation)             \
+  X(stack_bias)                   \
+  X(diffusion_transformer)        \
+  X(atom_transformer)             \
+  X(atoms_to_tokens)              \
+  X(tokens_to_atoms)              \
+  X(centre_and_rotate)            \
+  X(rigid_align)
+
 namespace warpkiln::detail {
 
 // Each op has two namespaces of its own, so that its files can use plain names and still be compiled with others.
@@ -39,6 +50,7 @@ namespace warpkiln::detail {
     Planner backward_planner();   \
   }
 WARPKILN_DESCRIBED_OPS(WARPKILN_DECLARE_OP)
+WARPKILN_INFERENCE_OPS(WARPKILN_DECLARE_OP)
 #undef WARPKILN_DECLARE_OP
 
 }  // namespace warpkiln::detail

@@ -20,6 +20,11 @@ std::shared_ptr<const OpDefinition> backward_op() {
   return make_backward(kDescribe(), kPlanner());
 }
 
+template <auto kDescribe, auto kPlanner>
+std::shared_ptr<const OpDefinition> inference_op() {
+  return make_inference_op(kDescribe(), kPlanner());
+}
+
 template <Front (*kFront)(), int kDerivatives>
 std::shared_ptr<const OpDefinition> polynomial_op() {
   return make_polynomial_op(kFront(), kDerivatives);
@@ -31,10 +36,13 @@ std::shared_ptr<const OpDefinition> polynomial_op() {
   OpEntry{#name, forward_op<name##_op::describe, name##_plan::forward_planner>}, \
       OpEntry{#name "_backward", backward_op<name##_op::describe, name##_plan::backward_planner>},
 
+#define WARPKILN_INFERENCE_ENTRY(name) OpEntry{#name, inference_op<name##_op::describe, name##_plan::forward_planner>},
+
 std::span<const OpEntry> op_library() {
   // clang-format off
   static constexpr std::array kOps{
       WARPKILN_DESCRIBED_OPS(WARPKILN_ENTRIES)
+      WARPKILN_INFERENCE_OPS(WARPKILN_INFERENCE_ENTRY)
       OpEntry{"elementwise", make_elementwise},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},

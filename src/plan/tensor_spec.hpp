@@ -18,6 +18,7 @@ struct TensorSpec {
     gain,        // A norm's weight: near 1.
     bias,
     dropout,
+    fraction,   // From 0 to 1.
     key_count,  // Out of the size K.
     logits,     // Huge and negative where masked.
   };

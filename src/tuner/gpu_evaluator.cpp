@@ -12,13 +12,23 @@ constexpr double kEffortGrowth = 2.7;
 
 }  // namespace
 
-GpuEvaluator::GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, Times times, bool unlimited,
+Plan plan_with(const Workbench& bench, const Positions& positions, const Params& config) {
+  std::map<std::size_t, Params> configs;
+  for (const std::size_t position : positions) configs[position] = config;
+  return bench.plan(std::move(configs));
+}
+
+Workbench::Runner whole_op_runner(Workbench& bench, Plan plan, const Positions& positions) {
+  return positions.size() > 1 ? bench.prepared_runner(std::move(plan)) : bench.runner(std::move(plan));
+}
+
+GpuEvaluator::GpuEvaluator(Workbench& bench, Checker& checker, Positions positions, Times times, bool unlimited,
                            GpuWatcher watcher)
     : bench_(bench),
       checker_(checker),
-      position_(position),
+      positions_(std::move(positions)),
       times_(times),
-      step_(bench.plan().steps.at(position)),
+      step_(bench.plan().steps.at(positions_.front())),
       unlimited_(unlimited),
       watcher_(std::move(watcher)),
       timer_(bench) {}
@@ -50,7 +60,7 @@ std::string GpuEvaluator::run(const Params& config, const std::function<std::str
   std::string rejection;
   try {
     if (auto compile = compiling_.extract(format_params(config))) compile.mapped().get();
-    const Plan plan = bench_.plan({{position_, config}});
+    const Plan plan = plan_with(bench_, positions_, config);
     bench_.engine().load(plan, bench_.stream().get());  // So that only its run is watched, not its compile.
     watcher_(&config);
     rejection = use(plan);
@@ -78,8 +88,11 @@ Evaluator::Timing GpuEvaluator::time(const Params& config, int round) {
   }
   Timing timing;
   timing.rejection = run(config, [&](const Plan& plan) {
-    const Workbench::Runner runner = times_ == Times::step ? bench_.step_runner(plan, position_) : bench_.runner(plan);
+    const Workbench::Runner runner = times_ == Times::step ? bench_.step_runner(plan, positions_.front())
+                                                           : whole_op_runner(bench_, plan, positions_);
     timing.microseconds = timer_.measure(runner, kFirstEffortUs * std::pow(kEffortGrowth, round));
+    bench_.engine().log().debug("{} with {}: {:.2f} us {}", step_.recipe.label.name, format_params(config),
+                                timing.microseconds, times_ == Times::step ? "alone" : "for the whole op");
     // One that strays could have spoilt the inputs of the next.
     const auto breached = bench_.breached_guard();
     if (breached) bench_.reset_all();

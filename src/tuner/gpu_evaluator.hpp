@@ -15,13 +15,20 @@ namespace warpkiln::detail {
 /// Told when a config starts on the GPU, and given nothing when it has safely ended.
 using GpuWatcher = std::function<void(const Params* running)>;
 
-/// Tries configs for the step at `position` of a workbench's plan: the pool compiles ahead while the GPU times.
-/// If one faults, it throws, since the context is then spoilt.
+using Positions = std::vector<std::size_t>;
+
+/// The workbench's plan, with `config` for the steps at `positions`.
+Plan plan_with(const Workbench& bench, const Positions& positions, const Params& config);
+/// Of a whole op. A stack, whose steps repeat, is run as a network runs it: with its weights packed beforehand.
+Workbench::Runner whole_op_runner(Workbench& bench, Plan plan, const Positions& positions);
+
+/// Tries configs for the steps at `positions` of a workbench's plan, which are one problem. The pool compiles ahead
+/// while the GPU times. If one faults, it throws, since the context is then spoilt.
 class GpuEvaluator final : public Evaluator {
  public:
   enum class Times { step, whole_op };
 
-  GpuEvaluator(Workbench& bench, Checker& checker, std::size_t position, Times times, bool unlimited,
+  GpuEvaluator(Workbench& bench, Checker& checker, Positions positions, Times times, bool unlimited,
                GpuWatcher watcher);
   ~GpuEvaluator() override;
 
@@ -36,7 +43,7 @@ class GpuEvaluator final : public Evaluator {
 
   Workbench& bench_;
   Checker& checker_;
-  std::size_t position_;
+  Positions positions_;
   Times times_;
   Step step_;
   bool unlimited_;

@@ -18,7 +18,7 @@ constexpr std::int64_t kAllocationAlignment = 256;
 using Fill = TensorSpec::Fill;
 
 struct Distribution {
-  enum class Kind { normal, mask, integers } kind = Kind::normal;
+  enum class Kind { normal, uniform, mask, integers } kind = Kind::normal;
   double scale = 1;  // For integers, their exclusive bound; for a mask, the value that keeps.
   double mean = 0;
   std::int64_t period = TestBuffer::kPeriod;
@@ -34,6 +34,7 @@ Distribution distribution_of(Fill fill, const TestBuffer& buffer, const Params& 
     case Fill::gain: return {Kind::normal, 0.2, 1};
     case Fill::bias: return {Kind::normal, 0.3};
     case Fill::dropout: return {Kind::mask, 1 / 0.9};
+    case Fill::fraction: return {Kind::uniform};
     case Fill::key_count: return {Kind::integers, static_cast<double>(integer_of(params, "K") + 1)};
     default: return {};
   }
@@ -47,6 +48,7 @@ void make_pattern(TestBuffer& buffer, Distribution distribution, DataMode data, 
     const bool constant = data == DataMode::constant;
     switch (distribution.kind) {
       case Distribution::Kind::mask: return constant || random() % 10 != 0 ? distribution.scale : 0;
+      case Distribution::Kind::uniform: return constant ? 0.5 : std::ldexp(static_cast<double>(random() >> 11), -53);
       case Distribution::Kind::normal:
         return distribution.mean + distribution.scale * (constant ? 0.125 : normal(random));
       default:

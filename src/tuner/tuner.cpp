@@ -81,12 +81,12 @@ std::string search_name(const TuningRecord& record, const TuneRequest& request) 
                      static_cast<int>(options.data), options.tolerance.value_or(-1), request.exhaustive);
 }
 
-double time_whole_op(Workbench& bench, std::size_t position, const Params& config) {
+double time_whole_op(Workbench& bench, const Positions& positions, const Params& config) {
   constexpr double kEffortUs = 5000;
-  return Timer(bench).measure(bench.runner(bench.plan({{position, config}})), kEffortUs);
+  return Timer(bench).measure(whole_op_runner(bench, plan_with(bench, positions, config), positions), kEffortUs);
 }
 
-TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::size_t position,
+TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, const Positions& positions,
                      const TuneRequest& request) {
   const Stopwatch stopwatch;
   const TraceRange range("tune", step.recipe.label.name);
@@ -117,11 +117,12 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
     if (request.on_gpu) request.on_gpu(running != nullptr ? candidate_name(*running) : std::optional<std::string>());
   };
   try {
-    GpuEvaluator alone(bench, checker, position, GpuEvaluator::Times::step, request.exhaustive, watcher);
+    GpuEvaluator alone(bench, checker, positions, GpuEvaluator::Times::step, request.exhaustive, watcher);
     report.search = search(std::move(configs), step.choice.config, alone, options);
     if (report.search.winner && bench.plan().steps.size() > 1 &&
-        time_whole_op(bench, position, report.search.winner->config) < kShortOpUs) {
-      GpuEvaluator together(bench, checker, position, GpuEvaluator::Times::whole_op, request.exhaustive, watcher);
+        time_whole_op(bench, positions, report.search.winner->config) <
+            kShortOpUs * static_cast<double>(positions.size())) {
+      GpuEvaluator together(bench, checker, positions, GpuEvaluator::Times::whole_op, request.exhaustive, watcher);
       rematch(report.search, together);
     }
   } catch (const Error&) {
@@ -143,8 +144,8 @@ TuneReport tune_step(Workbench& bench, Checker& checker, const Step& step, std::
   report.record.driver = provenance.driver;
   report.record.nvrtc = provenance.nvrtc;
   report.record.time = provenance.time;
-  report.whole_microseconds =
-      bench.plan().steps.size() > 1 ? time_whole_op(bench, position, report.record.config) : report.record.microseconds;
+  report.whole_microseconds = bench.plan().steps.size() > 1 ? time_whole_op(bench, positions, report.record.config)
+                                                            : report.record.microseconds;
   report.traffic = bench.traffic();
   try {
     engine.add_tuning_record(report.record);
@@ -171,11 +172,14 @@ std::vector<TuneReport> tune(Engine& engine, const Problem& problem, const CallS
   if (request.on_gpu && op_of(problem) == nullptr) request.on_gpu(std::string(kReferenceRun));
   const auto checker = Checker::make(bench);
   if (request.on_gpu) request.on_gpu(std::nullopt);
-  std::set<std::string> done;
+  std::map<std::string, Positions> positions_by_key;
+  for (std::size_t position = 0; position < plan.steps.size(); ++position)
+    positions_by_key[start_record(plan.steps[position], bench.slots()).key()].push_back(position);
   for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    const Positions& positions = positions_by_key.at(start_record(plan.steps[position], bench.slots()).key());
+    if (positions.front() != position) continue;
     const Step step = bench.plan().steps[position];  // Earlier winners may have changed its incumbent.
-    if (!wanted(step) || !done.insert(start_record(step, bench.slots()).key()).second) continue;
-    reports.push_back(tune_step(bench, *checker, step, position, request));
+    if (wanted(step)) reports.push_back(tune_step(bench, *checker, step, positions, request));
   }
   return reports;
 }

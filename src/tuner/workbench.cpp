@@ -105,6 +105,17 @@ Workbench::Runner Workbench::runner(Plan plan) {
   };
 }
 
+Workbench::Runner Workbench::prepared_runner(Plan plan) {
+  auto ready = std::make_shared<const ReadyPlan>(engine_.load(plan, stream_.get()));
+  runner(std::move(plan))(0);
+  return [this, ready](std::size_t copy) {
+    const BoundOp call(problem_.definition->name(), ready, slots_of_copy(copy));
+    const auto scratch = static_cast<std::int64_t>(workspace_.address());
+    BoundOp::Relocation at{call.slots(), scratch, scratch + static_cast<std::int64_t>(call.scratch_bytes())};
+    call.run_at(stream_.get(), at);
+  };
+}
+
 Workbench::Runner Workbench::step_runner(Plan plan, std::size_t position) {
   if (plan.steps.size() == 1) return runner(std::move(plan));
   auto ready = std::make_shared<const ReadyPlan>(engine_.load(plan, stream_.get()));

@@ -46,6 +46,8 @@ class Workbench {
   Plan default_plan() const;
   /// Compiles and loads what it must.
   Runner runner(Plan plan);
+  /// Packs the weights now, once for all the copies. They last until the next reset or runner.
+  Runner prepared_runner(Plan plan);
   /// For the step at `position` alone. The whole plan is run first, so that the step finds real data, which lasts until
   /// the next reset or runner.
   Runner step_runner(Plan plan, std::size_t position);

@@ -9,8 +9,9 @@ static_assert(Loop::kSharedBytes == SHARED_BYTES, "the manifest disagrees with t
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     attention(WARPKILN_ATTENTION_PARAMETERS, WARPKILN_HEADS_PARAMETERS(T, o), WARPKILN_HEADS_PARAMETERS(const T, gate),
-              float* lse, float* maximum, float2* statistics) {
+              float* lse, float* maximum, float2* statistics, const float* scale_factor) {
   follow_earlier_kernels();
+  if constexpr (RESCALED) scale *= *scale_factor;
   const auto inputs = WARPKILN_ATTENTION_INPUTS(nullptr);
   const Heads<const T> gates = WARPKILN_HEADS(gate);
   Loop loop(inputs, inputs.k, inputs.v);

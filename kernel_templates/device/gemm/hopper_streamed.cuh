@@ -71,6 +71,12 @@ class StreamedGemm {
       if (warp_id() == 1) prefetch_b(size, operands);
     }
     first.set_up();
+    if constexpr (G::kEarlyB) {
+      if (warp_id() == 4 * WARPGROUPS && elect_one_lane()) {
+        const Place place = place_of(size, blockIdx.x / CLUSTER);
+        first.fill_early(operands, early_chunks(size), place.batch, place.column);
+      }
+    }
     const InTurn in_turn(independent);
     if (group.index == WARPGROUPS) {
       if constexpr (WARPGROUPS > 1) lower_register_limit<kProducerRegisters>();
@@ -109,27 +115,38 @@ class StreamedGemm {
     }
   }
 
+  static WARPKILN_INLINE u32 tiles_across(GemmSize size) { return ceil_div(size.columns, COLUMNS); }
+  static WARPKILN_INLINE u32 tiles_down(GemmSize size) { return ceil_div(size.rows, CLUSTER * kRows); }
+  static WARPKILN_INLINE u32 tile_count(GemmSize size) { return tiles_across(size) * tiles_down(size) * size.batch; }
+
   /// Columns come first, so that blocks running together share rows of A in L2. A block whose tile lies past the last
   /// row still does its part for the cluster.
+  static WARPKILN_INLINE Place place_of(GemmSize size, u32 tile) {
+    const u32 across = tiles_across(size);
+    const u32 down = tiles_down(size);
+    const u32 band = G::kRowsFirst ? tile % down : tile / across;
+    const int row = ((size.batch == 1 ? band : band % down) * CLUSTER + blockIdx.x % CLUSTER) * kRows;
+    return {size.batch == 1 ? 0 : int(band / down), row, int((G::kRowsFirst ? tile / down : tile % across) * COLUMNS),
+            tile + gridDim.x / CLUSTER >= tile_count(size)};
+  }
+
   template <class Visit>
   static WARPKILN_INLINE void for_each_tile(GemmSize size, Visit visit) {
-    const u32 across = ceil_div(size.columns, COLUMNS);
-    const u32 down = ceil_div(size.rows, CLUSTER * kRows);
-    const u32 tiles = across * down * size.batch;
-    for (u32 tile = blockIdx.x / CLUSTER; tile < tiles; tile += gridDim.x / CLUSTER) {
-      const u32 band = tile / across;
-      const int row = ((size.batch == 1 ? band : band % down) * CLUSTER + blockIdx.x % CLUSTER) * kRows;
-      visit(Place{size.batch == 1 ? 0 : int(band / down), row, int(tile % across * COLUMNS),
-                  tile + gridDim.x / CLUSTER >= tiles});
-    }
+    const u32 tiles = tile_count(size);
+    for (u32 tile = blockIdx.x / CLUSTER; tile < tiles; tile += gridDim.x / CLUSTER) visit(place_of(size, tile));
+  }
+
+  static WARPKILN_INLINE int early_chunks(GemmSize size) {
+    return G::kEarlyB ? min(STAGES, ceil_div(size.depth, G::kChunkDepth)) : 0;
   }
 
   static WARPKILN_INLINE void produce(Stage stage, GemmSize size, const HopperOperands<G>& operands) {
+    int early = early_chunks(size);
     for_each_tile(size, [&](Place place) {
       const DepthRange<G> range(size, place.batch);
 #pragma unroll 1
       for (int k = range.begin; k < range.end; k += G::kChunkDepth, stage.advance()) {
-        stage.fill(operands, range.batch, place.row, place.column, k);
+        stage.fill(operands, range.batch, place.row, place.column, k, G::kEarlyB && early-- > 0);
       }
     });
     stage.drain();

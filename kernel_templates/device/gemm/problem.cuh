@@ -58,6 +58,12 @@ struct Gemm {
   static constexpr bool kPrefetchesColumns = false;
   /// B is small, and likely to be in no cache.
   static constexpr bool kPrefetchesB = false;
+  /// The launch just before does not write B, so the streamed loop starts loading it before that has ended.
+  static constexpr bool kEarlyB = false;
+  /// B is far larger than A, so blocks that run together share that instead. There must be no batch.
+  static constexpr bool kRowsFirst = false;
+  /// The blocks of a cluster make tiles side by side, and so share A rather than B.
+  static constexpr bool kClusterSharesA = false;
   /// The operands have no batch; each output of the batch sums one slice of the depth.
   static constexpr bool kSplitDepth = false;
 

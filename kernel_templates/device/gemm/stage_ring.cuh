@@ -18,6 +18,8 @@ class RingStage {
   using A = typename Group::A;
   using B = typename Group::B;
   using LoadedB = TileB<G, COLUMNS>;
+  static constexpr int kSharersOfA = G::kClusterSharesA ? CLUSTER : 1;
+  static constexpr int kSharersOfB = CLUSTER / kSharersOfA;
   static constexpr int kTurningWarps = 3;
   static constexpr int kTilesOfA = READERS * G::kInputs;
   static constexpr int kTilesOfB = G::kProducts * G::kPlanes;
@@ -26,7 +28,7 @@ class RingStage {
  public:
   static constexpr int kRingBytes = STAGES * kStageBytes;
   static constexpr bool kTurnsB = G::kTransposedB != Group::kTransposedB;
-  static_assert((2 + kTurnsB) * STAGES * Barrier::kBytes <= 128 && LoadedB::kRows % (8 * CLUSTER) == 0);
+  static_assert((2 + kTurnsB) * STAGES * Barrier::kBytes <= 128 && LoadedB::kRows % (8 * kSharersOfB) == 0);
   static_assert(!kTurnsB || G::kPrecision == Precision::tf32);
 
   /// The barriers take 128 bytes.
@@ -46,10 +48,9 @@ class RingStage {
 
   WARPKILN_INLINE A a(int reader) const { return A{shared_base() + index_ * kStageBytes}[reader * G::kInputs]; }
   WARPKILN_INLINE B b() const { return {a(READERS).address}; }
-  /// In a cluster an address holds its block's rank too, which would run into the next field of a `wgmma` descriptor.
   template <class OperandTile>
   static WARPKILN_INLINE OperandTile local(OperandTile tile) {
-    return {CLUSTER > 1 ? tile.address & 0x3FFFF : tile.address};
+    return CLUSTER > 1 ? local_tile(tile) : tile;
   }
 
   WARPKILN_INLINE void advance() {
@@ -69,20 +70,29 @@ class RingStage {
   /// The whole warp calls it, once its products have read the stage.
   WARPKILN_INLINE void release(bool held = true) const { arrive_in_blocks<CLUSTER>(empty(), held); }
 
-  WARPKILN_INLINE void fill(const HopperOperands<G>& operands, int batch, int row, int column, int k) const {
-    empty().wait(parity_ ^ 1);
-    full().arrive_expecting(kStageBytes);
+  /// Starts on B alone, for the first `chunks` stages of an empty ring.
+  WARPKILN_INLINE void fill_early(const HopperOperands<G>& operands, int chunks, int batch, int column) const {
+    RingStage stage = *this;
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; ++chunk, stage.advance()) {
+      stage.full().arrive_expecting(kStageBytes);
+      stage.load_b(operands, batch, column, chunk * G::kChunkDepth);
+    }
+  }
+
+  /// With `began_early`, only A is left to load.
+  WARPKILN_INLINE void fill(const HopperOperands<G>& operands, int batch, int row, int column, int k,
+                            bool began_early = false) const {
+    if (!began_early) {
+      empty().wait(parity_ ^ 1);
+      full().arrive_expecting(kStageBytes);
+    }
 #pragma unroll
     for (int tile = 0; tile < kTilesOfA; ++tile) {
-      load_operand<G::kTransposedA>(a(0)[tile], *operands.a[tile % G::kInputs], batch,
-                                    row + tile / G::kInputs * Group::kPitch, k, full());
+      load_operand<G::kTransposedA, kSharersOfA>(a(0)[tile], *operands.a[tile % G::kInputs], batch,
+                                                 row + tile / G::kInputs * Group::kPitch, k, full());
     }
-#pragma unroll
-    for (int tile = 0; tile < kTilesOfB; ++tile) {
-      const int matrix = batch * G::kPlanes + tile % G::kPlanes;
-      load_operand<G::kTransposedB, CLUSTER>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix, column,
-                                             k, full());
-    }
+    if (!began_early) load_b(operands, batch, column, k);
   }
 
   /// Each of the turning warps calls it, with its number.
@@ -103,6 +113,15 @@ class RingStage {
   }
 
  private:
+  WARPKILN_INLINE void load_b(const HopperOperands<G>& operands, int batch, int column, int k) const {
+#pragma unroll
+    for (int tile = 0; tile < kTilesOfB; ++tile) {
+      const int matrix = batch * G::kPlanes + tile % G::kPlanes;
+      load_operand<G::kTransposedB, kSharersOfB>(LoadedB{b().address}[tile], *operands.b[tile / G::kPlanes], matrix,
+                                                 column, k, full());
+    }
+  }
+
   WARPKILN_INLINE Barrier full() const { return barriers_[index_]; }
   WARPKILN_INLINE Barrier empty() const { return barriers_[STAGES + index_]; }
   WARPKILN_INLINE Barrier turned() const { return barriers_[2 * STAGES + index_]; }

@@ -32,6 +32,22 @@ WARPKILN_INLINE void arrive_in_blocks(Barrier barrier, bool wanted) {
   }
 }
 
+/// Writes to that address in another block of the cluster, and counts the bytes at that block's barrier.
+WARPKILN_INLINE void send_to_block(u32 block, u32 address, float4 value, Barrier arrived) {
+  asm volatile(
+      "{ .reg .u32 place, barrier; mapa.shared::cluster.u32 place, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3,%4,%5,%6}, [barrier]; }"
+      :
+      : "r"(address), "r"(arrived.address), "r"(block), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+      : "memory");
+}
+
+/// In a cluster an address holds its block's rank too, which would run into the next field of a `wgmma` descriptor.
+template <class OperandTile>
+WARPKILN_INLINE OperandTile local_tile(OperandTile tile) {
+  return {tile.address & 0x3FFFF};
+}
+
 /// One read of L2 that lands at `destination`, and counts at `arrived`, in each of the cluster's `BLOCKS` blocks.
 template <int BLOCKS>
 WARPKILN_INLINE void tma_multicast(u32 destination, const TensorMap& map, int batch, int row, int column,

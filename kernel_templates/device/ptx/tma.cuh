@@ -45,6 +45,14 @@ WARPKILN_INLINE void tma_load_bytes(u32 destination, const void* source, int byt
       : "memory");
 }
 
+/// One warp of each block calls it, and together they ask L2 for all of `bytes`, a multiple of 16.
+WARPKILN_INLINE void share_prefetch(const char* first, i64 bytes) {
+  constexpr i64 kRun = 8192;
+#pragma unroll 1
+  for (i64 at = (blockIdx.x + i64{gridDim.x} * lane_id()) * kRun; at < bytes; at += 32 * kRun * gridDim.x)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at), "r"(u32(min(kRun, bytes - at))));
+}
+
 WARPKILN_INLINE void tma_store(const TensorMap& map, int batch, int row, int column, u32 source) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(column),
                "r"(row), "r"(batch), "r"(source)

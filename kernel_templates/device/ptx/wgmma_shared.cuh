@@ -28,12 +28,14 @@ WARPKILN_INLINE void wgmma_from_shared(float (&sums)[COUNT], u64 a, u64 b) {
     WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(32, 16, "%16, %17", "%18, %19")
   } else if constexpr (COUNT == 32) {
     WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(64, 32, "%32, %33", "%34, %35")
+  } else if constexpr (COUNT == 48) {
+    WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(96, 48, "%48, %49", "%50, %51")
   } else if constexpr (COUNT == 64) {
     WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(128, 64, "%64, %65", "%66, %67")
   } else if constexpr (COUNT == 96) {
     WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(192, 96, "%96, %97", "%98, %99")
   } else {
-    static_assert(COUNT == 128, "a product is 32, 64, 128, 192 or 256 columns wide");
+    static_assert(COUNT == 128, "a product is 32, 64, 96, 128, 192 or 256 columns wide");
     WARPKILN_SHARED_WGMMA_OF_ANY_TYPE(256, 128, "%128, %129", "%130, %131")
   }
 }

@@ -8,6 +8,7 @@
 #include "bindings/python/tensor_reader.hpp"
 #include "network/bound_model.hpp"
 #include "network/draft.hpp"
+#include "network/stacked_names.hpp"
 
 namespace warpkiln::python {
 namespace {
@@ -113,6 +114,8 @@ void bind_network_class(nb::module_& module) {
   nb::class_<Network>(module, "Network")
       .def(nb::init<>())
       .def_static("load", &Network::load)
+      .def_static("builtin", [](const std::string& name,
+                                const nb::dict& params) { return Network::builtin(name, params_from(params)); })
       .def("save", &Network::save)
       .def("size", [](Network& self, const std::string& name, std::int64_t example) { self.size(name, example); })
       .def("input",
@@ -125,7 +128,12 @@ void bind_network_class(nb::module_& module) {
       .def("add", [](Network& self, const std::string& op, const Symbols& tensors, const nb::dict& attributes,
                      const std::string& name) { return self.add(op, tensors, params_from(attributes), name); })
       .def("output", &Network::output)
-      .def("weight_names", [](const Network& self) { return names_of(self.detail().weights); });
+      .def("weight_names", [](const Network& self) {
+        Strings names = names_of(self.detail().weights);
+        for (const auto& weight : self.detail().weights)
+          std::ranges::move(network::StackedNames(weight.name).names, std::back_inserter(names));
+        return names;
+      });
 }
 
 }  // namespace

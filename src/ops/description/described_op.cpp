@@ -59,7 +59,8 @@ Params DescribedOp::working_statics(const Params& statics) const {
 }
 
 void DescribedOp::build(PlanBuilder& builder) const {
-  if (dtype_of(builder.requested_statics(), "dtype") == dtype_of(builder.statics(), "dtype"))
+  const Params& requested = builder.requested_statics();
+  if (!requested.contains("dtype") || dtype_of(requested, "dtype") == dtype_of(builder.statics(), "dtype"))
     return planner_.build(builder);
   plan_around_streams(builder, tensors(builder.requested_statics()), [&] { planner_.build(builder); });
 }
@@ -78,12 +79,28 @@ ReferenceOutputs DescribedOp::reference(const Params& params, const ReferenceInp
 
 std::optional<ReferenceOutputs> DescribedOp::stepwise_reference(const Params& params, const ReferenceInputs& inputs,
                                                                 const ReferenceRows& rows) const {
+  return evaluate_with(model_rounding(params), params, inputs, rows);
+}
+
+reference::Rounding DescribedOp::model_rounding(const Params& params) const {
   const Params working = working_statics(params);
   const bool is_tf32 = working.contains("precision") && product_precision(working) == "tf32";
   const auto steps = reference::Format::of(dtype_of(working, "dtype"));
-  return evaluate_with(
-      {steps, is_tf32 ? reference::Format::tf32() : steps, reference::Format::of(dtype_of(params, "dtype"))}, params,
-      inputs, rows);
+  return {steps, is_tf32 ? reference::Format::tf32() : steps, reference::Format::of(dtype_of(params, "dtype"))};
+}
+
+Strings DescribedOp::hard_modes(const Params& statics) const {
+  Strings modes{"dtype=bf16", "dtype=f16", "dtype=f32"};
+  const std::vector<TensorSpec> specs = description_.tensors(statics);
+  const auto is_matrix = [&](const TensorSpec& spec) {
+    return spec.fill == TensorSpec::Fill::weight && spec.present(statics);
+  };
+  if (has_streams(specs) && std::ranges::any_of(specs, is_matrix)) {
+    const std::string adds = statics.contains("has_residual") ? " has_residual=true" : "";
+    modes.push_back("dtype=f32 precision=bf16" + adds);
+    modes.push_back("dtype=f32 precision=f16" + (statics.contains("residual") ? " residual=true" : adds));
+  }
+  return modes;
 }
 
 std::vector<OpCase> DescribedOp::small_cases() const {
@@ -92,7 +109,9 @@ std::vector<OpCase> DescribedOp::small_cases() const {
   return cases;
 }
 
-std::vector<OpCase> DescribedOp::hard_cases() const { return hard_cases_of(description_); }
+std::vector<OpCase> DescribedOp::hard_cases() const {
+  return hard_cases_of(description_, [this](const Params& statics) { return hard_modes(statics); });
+}
 
 void DescribedOp::check(const Params& requested) const {
   const Params statics = working_statics(requested);
@@ -134,7 +153,7 @@ std::optional<SizeValues> DescribedOp::rows_to_check(const Params& params, const
   constexpr std::int64_t kSampledGradientRows = 4096;
   const SizeValues extents = reference::row_extents(output, params);
   // A backward computes everything anyway.
-  const bool is_backward = backward().empty();
+  const bool is_backward = name().ends_with("_backward");
   const std::int64_t most = is_backward ? kSampledGradientRows : description_.sampled_rows;
   const bool cheap =
       element_count(output, params) <= kCheapElements && (is_backward || cost(params).flops <= kCheapFlops);

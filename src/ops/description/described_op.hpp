@@ -8,7 +8,7 @@ namespace warpkiln::detail {
 class DescribedOp : public OpDefinition {
  public:
   void check(const Params& requested) const override;
-  Params working_statics(const Params& statics) const final;
+  Params working_statics(const Params& statics) const override;
   std::vector<Requirement> requirements(const OpScope& scope) const final;
   Cost cost(const Params& params) const override;
   ReferenceOutputs reference(const Params& params, const ReferenceInputs& inputs,
@@ -28,6 +28,10 @@ class DescribedOp : public OpDefinition {
   /// The description's small cases, and some with f32 streams.
   std::vector<OpCase> small_cases() const;
   virtual ReferenceOutputs evaluate(reference::Tape& tape, const Params& params, const ReferenceRows& rows) const = 0;
+  /// Where the model rounds, whose error on hard inputs the op is held to.
+  virtual reference::Rounding model_rounding(const Params& params) const;
+  /// The dtypes and precisions that hard inputs are tried in.
+  virtual Strings hard_modes(const Params& statics) const;
   /// Before it is doubled for a gradient or a module.
   double single_band(const Params& statics) const;
   /// Drops the layouts of tensors that a case lacks, and ties it to its back end's GPU.

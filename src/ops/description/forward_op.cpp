@@ -1,10 +1,11 @@
 #include "ops/description/case_mixer.hpp"
 #include "ops/description/described_op.hpp"
+#include "ops/description/f32_streams.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
-class ForwardOp final : public DescribedOp {
+class ForwardOp : public DescribedOp {
  public:
   ForwardOp(const OpDescription& forward, Planner planner)
       : DescribedOp(forward.name, forward.summary, forward_statics(forward), forward, std::move(planner)) {}
@@ -39,10 +40,50 @@ class ForwardOp final : public DescribedOp {
   std::string backward() const override { return name() + "_backward"; }
 };
 
+class InferenceOp final : public ForwardOp {
+ public:
+  using ForwardOp::ForwardOp;
+
+  void check(const Params& statics) const override {
+    if (description().check != nullptr) description().check(statics);
+  }
+
+  /// As the shared layers expect them: `dtype` is that of the operands, and heads have a size and a scale.
+  Params working_statics(const Params& statics) const override {
+    Params working = statics;
+    const std::optional<DType> narrow = narrow_precision(statics);
+    working["dtype"] = narrow.value_or(f32);
+    if (narrow) working["precision"] = "default";
+    if (statics.contains("H"))
+      working.insert({{"D", integer_of(statics, "C") / integer_of(statics, "H")}, {"scale", "auto"}});
+    return working;
+  }
+
+  std::string backward() const override { return {}; }
+
+ private:
+  /// f16 operands are held to the accuracy of a model that runs in TF32.
+  reference::Rounding model_rounding(const Params& params) const override {
+    using reference::Format;
+    const std::string precision = params.contains("precision") ? text_of(params, "precision") : "ieee";
+    if (precision == "bf16") return {Format::of(bf16), Format::of(bf16), Format::of(f32)};
+    return {Format::of(f32), precision == "f16" || precision == "tf32" ? Format::tf32() : Format::of(f32),
+            Format::of(f32)};
+  }
+
+  Strings hard_modes(const Params& statics) const override {
+    return statics.contains("precision") ? Strings{"precision=f16", "precision=bf16", "precision=tf32"} : Strings{""};
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner) {
   return std::make_shared<ForwardOp>(description, std::move(planner));
+}
+
+std::shared_ptr<const OpDefinition> make_inference_op(const OpDescription& description, Planner planner) {
+  return std::make_shared<InferenceOp>(description, std::move(planner));
 }
 
 }  // namespace warpkiln::detail

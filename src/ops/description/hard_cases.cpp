@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ops/description/described_op.hpp"
-#include "ops/description/f32_streams.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -36,7 +35,8 @@ bool has_input(const std::vector<TensorSpec>& tensors, const Params& statics, Te
 
 }  // namespace
 
-std::vector<OpCase> hard_cases_of(const OpDescription& description) {
+std::vector<OpCase> hard_cases_of(const OpDescription& description,
+                                  const std::function<Strings(const Params& statics)>& modes) {
   using Fill = TensorSpec::Fill;
   const Schema schema{forward_statics(description), {}, {}};
   const OpDescription::Cases listed = description.cases();
@@ -45,16 +45,10 @@ std::vector<OpCase> hard_cases_of(const OpDescription& description) {
     const Params statics = schema.complete(params_of(words));
     const std::vector<TensorSpec> tensors = description.tensors(statics);
     const std::string problem = words + " " + format_params(affordable_sizes(description, statics));
-    Strings modes{"dtype=bf16", "dtype=f16", "dtype=f32"};
-    if (has_streams(tensors) && has_input(tensors, statics, Fill::weight)) {
-      const std::string adds = statics.contains("has_residual") ? " has_residual=true" : "";
-      modes.push_back("dtype=f32 precision=bf16" + adds);
-      modes.push_back("dtype=f32 precision=f16" + (statics.contains("residual") ? " residual=true" : adds));
-    }
     std::vector kinds{Inputs::outlier_channels, Inputs::common_offset, Inputs::nearly_equal_rows, Inputs::peaked,
                       Inputs::flat};
     if (has_input(tensors, statics, Fill::token_mask)) kinds.push_back(Inputs::huge_padding);
-    for (const std::string& mode : modes) {
+    for (const std::string& mode : modes(statics)) {
       for (const Inputs kind : kinds) cases.push_back({.params = params_of(problem + " " + mode), .inputs = kind});
     }
   }

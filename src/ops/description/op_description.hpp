@@ -40,6 +40,8 @@ struct OpDescription {
 };
 
 std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner);
+/// It has no backward. Its activations are f32, and its `precision`, if it has one, names the operands of its products.
+std::shared_ptr<const OpDefinition> make_inference_op(const OpDescription& description, Planner planner);
 std::shared_ptr<const OpDefinition> make_backward(const OpDescription& description, Planner planner);
 
 }  // namespace warpkiln::detail

@@ -39,6 +39,21 @@ ParamSpec choice_param(std::string name, std::string doc, const Strings& choices
           .choices = choices};
 }
 
+ParamSpec dtype_param(std::string name, std::string doc, DType fallback) {
+  return {.name = std::move(name),
+          .kind = Kind::dtype,
+          .doc = std::move(doc),
+          .fallback = fallback,
+          .choices = {"f16", "bf16", "f32"}};
+}
+
+ParamSpec own_mask_dtype_param() {
+  ParamSpec spec = mask_dtype_param();
+  spec.same_as.clear();
+  spec.fallback = boolean;
+  return spec;
+}
+
 ParamSpec heads_param(std::int64_t fallback) { return count_param("H", "Heads", fallback, 128); }
 
 ParamSpec head_size_param(std::int64_t fallback) {
@@ -138,6 +153,11 @@ TensorSpec token_mask(std::string doc, Strings shape) {
 
 TensorSpec optional(TensorSpec spec) {
   spec.flag = "has_" + spec.name;
+  return spec;
+}
+
+TensorSpec in_dtype(TensorSpec spec, DType dtype) {
+  spec.dtype = name_of(dtype);
   return spec;
 }
 

@@ -14,6 +14,10 @@ std::vector<ParamSpec> with_common_statics(std::vector<ParamSpec> own, const Str
 ParamSpec count_param(std::string name, std::string doc, std::int64_t fallback, std::int64_t most);
 /// The first is the default.
 ParamSpec choice_param(std::string name, std::string doc, const Strings& choices);
+/// Any float type.
+ParamSpec dtype_param(std::string name, std::string doc, DType fallback);
+/// `mask_dtype` for an op that has no `dtype` for it to follow.
+ParamSpec own_mask_dtype_param();
 ParamSpec heads_param(std::int64_t fallback);
 ParamSpec head_size_param(std::int64_t fallback);
 ParamSpec bias_dtype_param();
@@ -44,6 +48,7 @@ TensorSpec bias(std::string name, std::string doc, Strings shape);
 TensorSpec gain(std::string name, std::string doc, Strings shape);
 TensorSpec token_mask(std::string doc, Strings shape);
 TensorSpec optional(TensorSpec spec);
+TensorSpec in_dtype(TensorSpec spec, DType dtype);
 /// An activation that may stay in f32 beside 16-bit products. `norm`, if any, is all that reads it on the way to them.
 TensorSpec stream(TensorSpec spec, std::string norm = "layer");
 /// An output that the backward can take.

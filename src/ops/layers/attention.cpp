@@ -99,9 +99,9 @@ void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
     statics.erase("WGMMA");
     return builder.launch("attention_hopper", statics, arguments);
   }
-  statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}});
+  statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}, {"RESCALED", scale_factor.exists()}});
   bind_heads(arguments, "gate", outputs.gate);
-  arguments.insert({{"lse", outputs.lse}, {"maximum", outputs.maximum}});
+  arguments.insert({{"lse", outputs.lse}, {"maximum", outputs.maximum}, {"scale_factor", scale_factor}});
   builder.launch("attention", statics, arguments);
 }
 

@@ -17,7 +17,8 @@ struct Attention {
   Strided q{};
   Strided k{};
   Strided v{};
-  Strided bias{};  // Batch, head and query.
+  Strided bias{};          // Batch, head and query.
+  Address scale_factor{};  // In device memory; it multiplies the scale of a forward.
   bool bias_in_base_2 = false;
   std::string masking = "none";
   Strided mask{};

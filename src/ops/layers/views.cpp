@@ -96,6 +96,15 @@ std::vector<Requirement> usual_requirements(const OpScope& scope, const Expr& ro
   return all;
 }
 
+std::vector<Requirement> inference_requirements(const OpScope& scope, const Expr& rows) {
+  std::vector<Requirement> all = usual_requirements(scope, rows);
+  for (const TensorSpec& spec : scope.tensors()) {
+    if (spec.role == Role::out)
+      all.push_back({scope.address(spec.name).is_aligned(16), spec.name + " must be aligned to 16 bytes"});
+  }
+  return all;
+}
+
 std::vector<Requirement> attention_requirements(const OpScope& scope, const Expr& rows) {
   const Strings outputs = scope.given("grad_o") ? Strings{"grad_q", "grad_k", "grad_v"} : Strings{"o"};
   std::vector<Requirement> all = usual_requirements(scope, rows, outputs);

@@ -55,6 +55,8 @@ Expr all_rows_aligned(const OpScope& scope, const Strings& names);
 
 /// Vectors and outputs are contiguous, and outputs of `dtype` aligned, but for the `exempt`; `rows` is within range.
 std::vector<Requirement> usual_requirements(const OpScope& scope, const Expr& rows, const Strings& exempt = {});
+/// The same for an op whose outputs have fixed dtypes, all of which must be aligned.
+std::vector<Requirement> inference_requirements(const OpScope& scope, const Expr& rows);
 /// The same for an attention, whose `o`, or gradients of q, k and v, need only have aligned rows.
 std::vector<Requirement> attention_requirements(const OpScope& scope, const Expr& rows);
 /// The test of a variant: an attention can read q, k and v, and in a backward `o` and its gradient, where they are.

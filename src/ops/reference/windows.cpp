@@ -53,11 +53,17 @@ void for_each_query(const WindowedAttention& job, Format round, const std::funct
   const double* k = job.k.values();
   const double* bias = job.bias.values();
   const double* mask = job.mask.values();
+  Indices kept_counts;
+  for (std::int64_t batch = 0; batch < job.q.shape()[0]; ++batch)
+    kept_counts.push_back(length -
+                          (mask != nullptr ? std::count(mask + batch * length, mask + (batch + 1) * length, 0.0) : 0));
   const auto find_logits = [&](Query& query, std::int64_t shared_head, std::int64_t sample, std::int64_t number) {
     const std::int64_t batch = shared_head / heads;
     const std::int64_t head = (batch * samples + sample) * heads + shared_head % heads;
     const std::int64_t position = job.positions[static_cast<std::size_t>(number)];
-    const std::int64_t first = position / job.block * job.block - (job.window - job.block) / 2;
+    std::int64_t first = position / job.block * job.block - (job.window - job.block) / 2;
+    if (job.shifts_inward)
+      first = std::max<std::int64_t>(std::min(first, kept_counts[static_cast<std::size_t>(batch)] - job.window), 0);
     query.at = (head * queries + number) * width;
     query.keys.clear();
     for (std::int64_t key = std::max<std::int64_t>(first, 0); key < std::min(first + job.window, length); ++key) {

@@ -15,6 +15,7 @@ struct WindowedAttention {
   std::int64_t block;
   std::int64_t window;
   double scale;
+  bool shifts_inward = false;  // Windows stay within the first n keys, where n is how many the mask keeps.
 };
 
 /// Both are zero for a query that sees no key.

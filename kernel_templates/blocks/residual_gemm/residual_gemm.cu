@@ -1,0 +1,188 @@
+// y = x + gate * (a w^T), and then normed = scale * LN(y) + shift as it is stored, with its bound.
+//
+// A cluster makes whole rows, each block BLOCK_N columns of them. The blocks share the loading of a, and trade each
+// row's moments through each other's shared memory, so the norm costs no pass of its own. The weights' rows are in lane
+// order. Only `a` may come from the launch just before; everything else is read without waiting for it.
+#include "blocks/modulation_rows.cuh"
+#include "device/gemm/chunk_products.cuh"
+#include "device/gemm/stage_ring.cuh"
+
+using namespace warpkiln;
+
+struct Problem : Gemm<T, Precision::native> {
+  using Output = float;
+  static constexpr bool kClusterSharesA = true;
+};
+using Stage = RingStage<Problem, BLOCK_N, WARPGROUPS, STAGES, SHARES_A ? CLUSTER : 1>;
+using Group = Warpgroup<Problem, BLOCK_N>;
+using Chunk = ChunkProducts<Problem, BLOCK_N, NoPrologue>;
+
+constexpr int kChunks = ceil_div(K, Problem::kChunkDepth);
+constexpr int kEarlyChunks = kChunks < STAGES ? kChunks : STAGES;
+/// Whether the registers can hold all that the epilogue reads while the products run.
+constexpr bool kLoadsEarly = BLOCK_N <= (WARPGROUPS < 3 ? 96 : 32);
+
+/// What each block knows of a row, as [row, block] after the ring's barriers.
+struct Moments {
+  static constexpr int kBytes = BLOCK_M * CLUSTER * sizeof(float4);
+
+  static WARPKILN_INLINE Barrier arrived() { return {shared_base() + Stage::kRingBytes + 128}; }
+  static WARPKILN_INLINE u32 at(int row, int block) {
+    return shared_base() + Stage::kRingBytes + 256 + (row * CLUSTER + block) * sizeof(float4);
+  }
+};
+static_assert(Stage::kRingBytes + 256 + Moments::kBytes == SHARED_BYTES, "the manifest disagrees with the kernel");
+
+WARPKILN_INLINE void produce(Stage stage, const HopperOperands<Problem>& operands, int row, int column) {
+  stage.fill_early(operands, kEarlyChunks, 0, column);
+  follow_earlier_kernels();
+#pragma unroll 1
+  for (int chunk = 0; chunk < kChunks; ++chunk, stage.advance())
+    stage.fill(operands, 0, row, column, chunk * Problem::kChunkDepth, chunk < kEarlyChunks);
+}
+
+WARPKILN_INLINE void multiply(Group::Products& sums, Stage stage, int reader) {
+  Stage held = stage;
+#pragma unroll 1
+  for (int chunk = 0; chunk < kChunks; ++chunk, stage.advance()) {
+    stage.wait_until_full();
+    Chunk::start_in_place(sums, local_tile(stage.a(reader)), local_tile(stage.b()));
+    wgmma_wait<1>();
+    // A stage that is not filled again is kept, so that no arrival can reach a block that has ended.
+    held.release(chunk > 0 && chunk - 1 + STAGES < kChunks);
+    held = stage;
+  }
+  wgmma_wait();
+  pin_registers(sums[0]);
+}
+
+/// Joins the blocks' moments of a row by Chan's formula. Returns the row's mean.
+WARPKILN_INLINE float join_moments(RowNorm<C>& norm, int row, float range, float eps) {
+  constexpr int kOwn = ceil_div(CLUSTER, 4);
+  const auto exists = [](int turn) { return 4 * turn + lane_id() % 4 < CLUSTER; };
+  float4 parts[kOwn];
+  float mean = 0;
+#pragma unroll
+  for (int turn = 0; turn < kOwn; ++turn) {
+    parts[turn] = exists(turn) ? shared_at<float4>(Moments::at(row, 4 * turn + lane_id() % 4)) : float4{};
+    mean += parts[turn].x;
+  }
+  mean = quad_sum(mean) / CLUSTER;
+  float squares = 0;
+  float shift_squares = 0;
+#pragma unroll
+  for (int turn = 0; turn < kOwn; ++turn) {
+    const float offset = exists(turn) ? parts[turn].x - mean : 0.0F;
+    squares += fmaf(BLOCK_N * offset, offset, parts[turn].y);
+    shift_squares += parts[turn].z;
+  }
+  norm = {quad_sum(squares), quad_sum(shift_squares), range, eps};
+  return mean;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    residual_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap w, float* y, T* normed,
+                  float* bounds, const float* x, const float* factors, WARPKILN_MODULATION_PARAMETERS, u32 rows,
+                  u32 x_is_interleaved, u32 y_is_interleaved, const char* ahead, i64 ahead_bytes) {
+  const Group group;
+  const Stage first(shared_base() + Stage::kRingBytes);
+  const int rank = blockIdx.x % CLUSTER;
+  const int first_row = blockIdx.x / CLUSTER * BLOCK_M;
+  const int column = rank * BLOCK_N;
+  if (threadIdx.x == THREADS - 1) {
+    prefetch_map(a);
+    prefetch_map(w);
+    Moments::arrived().init(1);
+    Moments::arrived().arrive_expecting(Moments::kBytes);
+  }
+  first.set_up();
+  if constexpr (!SHARES_A) sync_cluster();
+
+  if (group.index == WARPGROUPS) {
+    if constexpr (WARPGROUPS > 1) lower_register_limit<32>();
+    if (group.warp_row == 0 && elect_one_lane()) produce(first, {{&a}, {&w}}, first_row, column);
+    if (group.warp_row == 16) {
+      follow_earlier_kernels();
+      share_prefetch(ahead, ahead_bytes);
+    }
+    return;
+  }
+  if constexpr (WARPGROUPS > 1) raise_register_limit<WARPGROUPS == 3 ? 160 : 232>();
+
+  const int upper = group.index * kWarpgroupRows + group.warp_row + lane_id() / 4;
+  const bool exists[2] = {first_row + upper < rows, first_row + upper + 8 < rows};
+  const u32 own[2] = {min(first_row + upper, rows - 1), min(first_row + upper + 8, rows - 1)};
+  const u32 shared[2] = {Samples{samples, length}.shared_row(own[0]), Samples{samples, length}.shared_row(own[1])};
+  LaneMatrix<float, BLOCK_N> stream;
+  LaneMatrix<T, BLOCK_N> gate;
+  LaneMatrix<T, BLOCK_N> scale;
+  LaneMatrix<T, BLOCK_N> shift;
+  const auto load_norm = [&] {
+    shift.load(shifts + column, norm_stride, shared);
+    scale.load(scales + column, norm_stride, shared);
+  };
+  const float unit = __ldcg(range);
+  const float of_rows[2] = {power<POWER>(__ldcg(bounds + own[0])), power<POWER>(__ldcg(bounds + own[1]))};
+  if constexpr (kLoadsEarly) {
+    stream.load(x + column, C, own, {x_is_interleaved != 0});
+    gate.load(gates + column, gate_stride, shared);
+    load_norm();
+  } else {
+#pragma unroll
+    for (const u32 row : shared) {
+      prefetch_row<BLOCK_N>(gates + column + row * gate_stride);
+      prefetch_row<BLOCK_N>(shifts + column + row * norm_stride);
+      prefetch_row<BLOCK_N>(scales + column + row * norm_stride);
+    }
+  }
+  Group::Products products = {};
+  pin_registers(products[0]);
+  follow_earlier_kernels();
+  if (lane_id() < BLOCK_N / 32) prefetch_to_l1(factors + column + 32 * lane_id());
+  multiply(products, first, group.index);
+
+  Sums<BLOCK_N>& sums = products[0];
+#pragma unroll
+  for (int part = 0; part < BLOCK_N / 32; ++part) {
+    const int first_column = column + 32 * part;
+    if constexpr (!kLoadsEarly) {
+      reinterpret_cast<LaneMatrix<float, 32>*>(&stream)[part].load(x + first_column, C, own, {x_is_interleaved != 0});
+      reinterpret_cast<LaneMatrix<T, 32>*>(&gate)[part].load(gates + first_column, gate_stride, shared);
+    }
+    const Eight<float> of_columns =
+        *reinterpret_cast<const Eight<float>*>(factors + first_column + 8 * (lane_id() % 4));
+#pragma unroll
+    for (int index = 16 * part; index < 16 * part + 16; ++index) {
+      const float factor = of_columns[index % 16 / 4 * 2 + index % 2] * of_rows[index / 2 % 2];
+      sums[index] = fmaf(sums[index] * factor, gate[index], stream[index]);
+    }
+  }
+  if constexpr (!kLoadsEarly) load_norm();
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float mean = sum_in_row<BLOCK_N>(half, [&](int index) { return sums[index]; }) / BLOCK_N;
+    const float4 moments{
+        mean, sum_in_row<BLOCK_N>(half, [&](int index) { return (sums[index] - mean) * (sums[index] - mean); }),
+        sum_in_row<BLOCK_N>(half, [&](int index) { return shift[index] * shift[index]; }), 0};
+#pragma unroll
+    for (int first_block = 0; first_block < CLUSTER; first_block += 4) {
+      const int block = first_block + lane_id() % 4;
+      if (block < CLUSTER) send_to_block(block, Moments::at(upper + 8 * half, rank), moments, Moments::arrived());
+    }
+  }
+  LaneMatrix<float, BLOCK_N>::store(y + column, C, own, exists, [&](int index) { return sums[index]; },
+                                    {y_is_interleaved != 0});
+
+  Moments::arrived().wait(0);
+  RowNorm<C> norms[2];
+  float means[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    means[half] = join_moments(norms[half], upper + 8 * half, unit, eps);
+    if (rank == 0 && exists[half]) bounds[own[half]] = norms[half].bound;
+  }
+  LaneMatrix<T, BLOCK_N>::store(normed + column, C, own, exists, [&](int index) {
+    return norms[index / 2 % 2].stored(sums[index] - means[index / 2 % 2], scale[index], shift[index]);
+  });
+}
