@@ -51,10 +51,8 @@ class InferenceOp final : public ForwardOp {
   /// As the shared layers expect them: `dtype` is that of the operands, and heads have a size and a scale.
   Params working_statics(const Params& statics) const override {
     Params working = statics;
-    const std::optional<DType> narrow = narrow_precision(statics);
-    working["dtype"] = narrow.value_or(f32);
-    if (narrow) working["precision"] = "default";
-    if (statics.contains("H"))
+    working["dtype"] = narrow_precision(statics).value_or(f32);
+    if (statics.contains("H") && statics.contains("C"))
       working.insert({{"D", integer_of(statics, "C") / integer_of(statics, "H")}, {"scale", "auto"}});
     return working;
   }
