@@ -5,7 +5,8 @@
 
 /// A lane's two queries.
 struct RunningSoftmax {
-  static constexpr float kNoKey = -3e38F;  // Finite, so that differences with it are never NaN.
+  static constexpr float kNoKey = -3e38F;     // Finite, so that differences with it are never NaN.
+  static constexpr float kLargestSum = 4096;  // Of a tile's weights, before the maximum must be raised.
 
   float maximum[2] = {kNoKey, kNoKey};
   float sum[2] = {};  // Over this lane's keys alone, until `close`.
@@ -16,7 +17,6 @@ struct RunningSoftmax {
   template <bool EXACT>
   WARPKILN_INLINE void take(Shape::Weights& weights, Shape::Logits& logits, const Shape::Logits& bias, float scale,
                             const TileMask<Shape>& mask, bool first_tile) {
-    constexpr float kLargestSum = 4096;
     float added[2];
     bool raise = true;
     if (!EXACT && !first_tile && mask.is_whole()) {
@@ -39,12 +39,13 @@ struct RunningSoftmax {
     sum[1] += added[1];
   }
 
-  WARPKILN_INLINE void weigh(Shape::Weights& weights, float (&added)[2], const Shape::Logits& logits) const {
+  WARPKILN_INLINE void weigh(Shape::Weights& weights, float (&added)[2], const Shape::Logits& logits,
+                             float factor = 1) const {
     Shape::Logits powers;
 #pragma unroll
     for (int index = 0; index < TILE / 2; ++index) {
       const int half = half_of_sum(index);
-      powers[index] = fast_exp2(logits[index] - maximum[half]);
+      powers[index] = fast_exp2(factor * logits[index] - maximum[half]);
       added[half] = index == 2 * half ? powers[index] : added[half] + powers[index];
     }
     Product::chain(weights, powers);

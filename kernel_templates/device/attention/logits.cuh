@@ -75,6 +75,13 @@ class TileMask {
 
   WARPKILN_INLINE bool is_whole() const { return mask_.limit - first_key_ >= S::kTile; }
 
+  WARPKILN_INLINE bool keeps_all() const {
+    u32 all = ~0U;
+#pragma unroll
+    for (const u32 word : kept_) all &= word;
+    return all == ~0U && is_whole();
+  }
+
   /// For keys that do not exist.
   WARPKILN_INLINE void replace_absent(typename S::Logits& sums, float absent) const {
     if (!is_whole()) {

@@ -171,9 +171,9 @@ class TokenStack {
 }  // namespace
 
 Planner forward_planner() {
-  return stack_planner(
-      {"scaled_gemm_hopper", "scaled_gemm_portable", "residual_gemm", "residual_norm", "attention", "attention_mask"},
-      [](PlanBuilder& builder) { TokenStack(builder).plan(); });
+  return stack_planner({"scaled_gemm_hopper", "scaled_gemm_portable", "residual_gemm", "residual_norm", "attention",
+                        "sample_attention", "attention_mask"},
+                       [](PlanBuilder& builder) { TokenStack(builder).plan(); });
 }
 
 }  // namespace warpkiln::detail::diffusion_transformer_plan

@@ -50,6 +50,11 @@ bool suits_unshifted(const PlanBuilder& builder, const Attention& job) {
          job.many_rows && (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
 }
 
+bool suits_samples(const PlanBuilder& builder) {
+  const std::int64_t width = integer_of(builder.statics(), "D");
+  return uses_hopper(builder) && element_bytes(builder) == 2 && width % 16 == 0 && width <= 64;
+}
+
 Expr query_count(const PlanBuilder& builder, const Attention& job) {
   return job.batch * job.rows * builder.size("H") * job.queries;
 }
@@ -99,9 +104,13 @@ void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
     statics.erase("WGMMA");
     return builder.launch("attention_hopper", statics, arguments);
   }
-  statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}, {"RESCALED", scale_factor.exists()}});
   bind_heads(arguments, "gate", outputs.gate);
   arguments.insert({{"lse", outputs.lse}, {"maximum", outputs.maximum}, {"scale_factor", scale_factor}});
+  if (scale_factor && gated && suits_samples(builder)) {
+    for (const char* fixed : {"WGMMA", "BIAS_IN_BASE_2", "PRECISION"}) statics.erase(fixed);
+    return builder.launch("sample_attention", statics, arguments);
+  }
+  statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}, {"RESCALED", scale_factor.exists()}});
   builder.launch("attention", statics, arguments);
 }
 

@@ -92,7 +92,7 @@ void TriangleStages::launch_on_output(const std::string& kernel, const PackedWei
 void TriangleStages::offer_raw(const std::string& side, Params& statics, Arguments& arguments) const {
   statics["TAKES_RAW"] = reads_raw_.has_value();
   arguments["raw_gates"] = layer("g_" + side).address.only_if(reads_raw_.value_or(false));
-  arguments["raw_values"] = layer("p_" + side).address;
+  arguments["raw_values"] = layer("p_" + side).address.only_if(reads_raw_.value_or(false));
 }
 
 TriangleStages::Stage TriangleStages::pack_fused_input() {
