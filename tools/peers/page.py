@@ -16,6 +16,7 @@ TABLES = {
     **{
         suite: (suite, "")
         for suite in (
+            "sampler",
             "trunk",
             "core",
             "equivariant",

@@ -1,0 +1,54 @@
+"""The suite `sampler`: the transformer stacks beside miniworld-engine's blocks, and Boltz-2's sampler."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from peers import names
+from peers.workers import Job, Worker
+
+BOLTZ = "Boltz eager"
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: str  # token, atom or step.
+    length: int
+    samples: int
+
+    @property
+    def name(self) -> str:
+        subject = {
+            "token": f"token block, L {self.length}",
+            "atom": f"atom block, {self.length} atoms",
+            "step": f"Boltz-2 sampling step, L {self.length}",
+        }[self.kind]
+        return f"{subject}, {self.samples} sample{'s' if self.samples > 1 else ''}"
+
+
+ROWS = [
+    *(Row("token", length, samples) for length, samples in ((384, 5), (768, 5), (384, 1), (200, 3), (1104, 2))),
+    *(Row("atom", length, samples) for length, samples in ((4096, 5), (8192, 5), (3008, 1))),
+    *(Row("step", length, samples) for length, samples in ((384, 1), (384, 5), (123, 2), (1021, 5))),
+]
+
+
+def _contenders(row: Row, arguments: argparse.Namespace) -> list[str]:
+    peers = [BOLTZ] if row.kind == "step" else [name for name in arguments.also if name == names.MINIWORLD]
+    return [name for name in (names.OURS, *peers) if not arguments.peers or name in arguments.peers]
+
+
+def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    with closing(Worker({})) as worker:
+        for row in (each for each in ROWS if re.search(arguments.rows, each.name)):
+            answers = {
+                name: worker.ask("measure", Job("sampler_worker", row, name), arguments.timeout)
+                for name in _contenders(row, arguments)
+            }
+            errors = {name: {"value": each.pop("error")} for name, each in answers.items() if "error" in each}
+            yield {"name": row.name, "unit": "ms" if row.kind == "step" else "µs", "answers": answers}
+            if errors and (row.length, row.samples) == (384, 1):
+                yield {"name": "error of a denoiser call, L 384", "unit": "‰", "answers": errors}
