@@ -1,4 +1,4 @@
-// The keys and values that the launches of an atom stack hand on, and one window's attention to them.
+// The keys and values that the blocks of an atom stack share, and one window's attention to them.
 //
 // They lie as [sample, head, row], a row holding one atom's key and then its value. Rows are swizzled in global memory
 // already, so that any run of them can be copied into shared memory as it is. Zeros stand before and after the atoms.
@@ -42,16 +42,18 @@ struct WindowTile {
   WARPKILN_INLINE u32 near(u32 row, u32 column, u32 down, u32 across) const { return at(row + down, column + across); }
 };
 
-/// o = softmax(factor q k^T + bias) v for a warp's 16 queries. A query with no key gives zeros.
+/// The weights of softmax(factor q k^T + bias) for a warp's 16 queries, and what each of a lane's rows of them must
+/// still be multiplied by: zero for a query with no key. The bias is what the products start from, which frees its
+/// registers.
 template <class Product, class Bias, int STEPS>
-WARPKILN_INLINE void attend_window(Sums<kHeadWidth>& o, const Fragment (&q)[STEPS], u32 address, u32 first_row,
-                                   const LaneMatrix<Bias, kWindowKeys>& bias, u32 kept, float factor) {
-  using T = typename Product::Element;
-  constexpr float kNoKey = -3e38F;  // Finite, so that differences with it are never NaN.
+WARPKILN_INLINE float2 weigh_window(Fragment (&weights)[kWindowKeys / Product::kStepDepth], const Fragment (&q)[STEPS],
+                                    WindowTile<typename Product::Element, 0> keys,
+                                    const LaneMatrix<Bias, kWindowKeys>& bias, u32 kept, float factor) {
+  const float bias_factor = fast_reciprocal(factor);
   Sums<kWindowKeys> logits;
-  Product::start(logits, q, WindowTile<T, 0>{address, first_row}, false);
 #pragma unroll
-  for (int index = 0; index < kWindowKeys / 2; ++index) logits[index] = fmaf(logits[index], factor, bias[index]);
+  for (int index = 0; index < kWindowKeys / 2; ++index) logits[index] = bias[index] * bias_factor;
+  Product::start(logits, q, keys, true);
   if (__any_sync(~0U, kept != ~0U)) {
     asm volatile("" : "+r"(kept));  // Keeps this a branch, which few windows take.
 #pragma unroll
@@ -63,22 +65,21 @@ WARPKILN_INLINE void attend_window(Sums<kHeadWidth>& o, const Fragment (&q)[STEP
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const auto logit = [&](int place) -> float& { return logits[place / 2 * 4 + 2 * half + place % 2]; };
-    float highest[2] = {kNoKey, kNoKey};
+    float highest[2] = {logit(0), logit(1)};
 #pragma unroll
-    for (int place = 0; place < kWindowKeys / 4; ++place) highest[place % 2] = fmaxf(highest[place % 2], logit(place));
+    for (int place = 2; place < kWindowKeys / 4; ++place) highest[place % 2] = fmaxf(highest[place % 2], logit(place));
     float maximum = fmaxf(highest[0], highest[1]);
     maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, 1));
     maximum = fmaxf(maximum, __shfl_xor_sync(~0U, maximum, 2));
+    const float shift = maximum == -infinity() ? 0.0F : maximum * (factor * kLog2E);
 #pragma unroll
-    for (int place = 0; place < kWindowKeys / 4; ++place) logit(place) = fast_exp2((logit(place) - maximum) * kLog2E);
+    for (int place = 0; place < kWindowKeys / 4; ++place)
+      logit(place) = fast_exp2(fmaf(logit(place), factor * kLog2E, -shift));
     const float sum = sum_in_row<kWindowKeys>(half, [&](int index) { return logits[index]; });
     shares[half] = sum == 0 ? 0.0F : fast_reciprocal(sum);
   }
-  Fragment weights[kWindowKeys / Product::kStepDepth];
   Product::chain(weights, logits);
-  Product::template start<true>(o, weights, WindowTile<T, kHeadWidth>{address, first_row}, false);
-#pragma unroll
-  for (int index = 0; index < kHeadWidth / 2; ++index) o[index] *= shares[index / 2 % 2];
+  return {shares[0], shares[1]};
 }
 
 }  // namespace warpkiln

@@ -6,10 +6,19 @@
 
 /// The gate of one update, and the scale and shift of the norm after it. The samples share their rows.
 #define WARPKILN_MODULATION_PARAMETERS                                                                                 \
-  const T *gates, const T *scales, const T *shifts, const float *range, i64 gate_stride, i64 norm_stride, u32 samples, \
+  const T *gates, const T *scales, const T *shifts, const float *range, u32 gate_stride, u32 norm_stride, u32 samples, \
       u32 length, float eps
 
 namespace warpkiln {
+
+/// Keeps constants that are added to a global address in the instructions. Else the compiler folds each into the lane's
+/// offset, and holds two registers for every access.
+template <class Element>
+WARPKILN_INLINE Element* as_base(Element* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 
 /// Eight neighbouring columns. In f32 they are two pieces, which lie `apart` elements from each other.
 template <class Element>
@@ -52,10 +61,10 @@ template <class Element, int COLUMNS>
 struct LaneMatrix {
   Eight<Element> groups[COLUMNS / 32][2];
 
-  WARPKILN_INLINE void load(const Element* matrix, i64 stride, const u32 (&rows)[2], GroupLayout layout = {}) {
+  WARPKILN_INLINE void load(const Element* matrix, u32 stride, const u32 (&rows)[2], GroupLayout layout = {}) {
 #pragma unroll
     for (int part = 0; part < COLUMNS / 16; ++part)
-      groups[part / 2][part % 2].load(matrix + rows[part % 2] * stride + part / 2 * 32 + layout.first(),
+      groups[part / 2][part % 2].load(as_base(matrix + u64{rows[part % 2]} * stride + layout.first()) + part / 2 * 32,
                                       layout.apart());
   }
   WARPKILN_INLINE float operator[](int index) const {
@@ -64,14 +73,16 @@ struct LaneMatrix {
 
   /// Writes `value(index)` to the rows that exist.
   template <class Value>
-  static WARPKILN_INLINE void store(Element* matrix, i64 stride, const u32 (&rows)[2], const bool (&exists)[2],
+  static WARPKILN_INLINE void store(Element* matrix, u32 stride, const u32 (&rows)[2], const bool (&exists)[2],
                                     Value value, GroupLayout layout = {}) {
 #pragma unroll
-    for (int part = 0; part < COLUMNS / 16; ++part) {
-      if (!exists[part % 2]) continue;
-      Eight<Element>::store(
-          matrix + rows[part % 2] * stride + part / 2 * 32 + layout.first(),
-          [&](int index) { return value(sum_index<f16>(part / 2, part % 2, index)); }, layout.apart());
+    for (int half = 0; half < 2; ++half) {
+      if (!exists[half]) continue;
+      Element* const row = as_base(matrix + u64{rows[half]} * stride + layout.first());
+#pragma unroll
+      for (int group = 0; group < COLUMNS / 32; ++group)
+        Eight<Element>::store(
+            row + group * 32, [&](int index) { return value(sum_index<f16>(group, half, index)); }, layout.apart());
     }
   }
 };
@@ -95,7 +106,7 @@ struct RowNorm {
   RowNorm() = default;
   /// From the sums of the squares of the centred row, and of its shifts.
   WARPKILN_INLINE RowNorm(float squares, float shift_squares, float range, float eps)
-      : bound(normed_bound<WIDTH>(fabsf(range) * sqrtf(shift_squares))),
+      : bound(normed_bound<WIDTH>(fabsf(range) * fast_sqrt(shift_squares))),
         of_centred(rsqrtf(squares / WIDTH + eps) * __fdividef(kStoredLength, bound)),
         of_shift(range * __fdividef(kStoredLength, bound)) {}
 

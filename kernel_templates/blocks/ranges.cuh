@@ -32,13 +32,12 @@ WARPKILN_INLINE float normed_bound(float shift_length) {
   return sqrtf(WIDTH) + shift_length;
 }
 
-/// silu(a) b c as it is stored, from the stored products. `gate_factor` turns the first of them into a.
+/// silu(a) b c as it is stored, from the stored a and the product of the others. `gate_factor` makes a true.
 template <int FACTORS>
-WARPKILN_INLINE float stored_hidden(const float (&products)[FACTORS], float gate_factor) {
+WARPKILN_INLINE float stored_hidden(float first, float others, float gate_factor) {
   constexpr float kProduct = 1 / (kStoredLength * kStoredLength);
   constexpr float kFactor = kStoredElement * kProduct * kProduct * (FACTORS == 3 ? kProduct : 1);
-  const float others = products[FACTORS - 1] * (FACTORS == 3 ? products[FACTORS / 2] : 1.0F);
-  return sigmoid(products[0] * gate_factor) * (products[0] * kFactor) * others;
+  return sigmoid(first * gate_factor) * (first * kFactor) * others;
 }
 
 template <int EXPONENT>

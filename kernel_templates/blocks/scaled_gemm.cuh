@@ -46,7 +46,8 @@ struct ScaledEpilogue {
   WARPKILN_INLINE void operator()(float (&values)[PRODUCTS], Row row, Column column) const {
     const float factor = POWER > 0 ? row.factor * column.affine.x : column.affine.x;
     if constexpr (FORM == FORM_gated) {
-      values[0] = warpkiln::stored_hidden(values, factor);
+      const float others = values[PRODUCTS - 1] * (PRODUCTS == 3 ? values[PRODUCTS / 2] : 1.0F);
+      values[0] = warpkiln::stored_hidden<PRODUCTS>(values[0], others, factor);
     } else {
       values[0] = fmaf(values[0], factor, MEANS ? fmaf(row.mean, column.sum, column.affine.y) : column.affine.y);
       if constexpr (FORM == FORM_sigmoid) values[0] = warpkiln::sigmoid(values[0]);

@@ -73,7 +73,7 @@ class Ring {
   }
 
   /// Unless `progress.done()`, has `copy(progress, address, barrier)` start this thread's share of a stage's copies and
-  /// move the progress on. For TMA they come to `bytes`.
+  /// move the progress on. For TMA they come to `bytes`; if that is zero, `copy` tells the barrier itself.
   template <class Copy>
   WARPKILN_INLINE void fill(int bytes, Copy copy) {
     if constexpr (TMA) {
@@ -110,7 +110,9 @@ class Ring {
     auto [cursor, progress] = filler();
     if (progress.done()) return;
     cursor.empty().wait(cursor.parity ^ 1);
-    if constexpr (TMA) cursor.full().arrive_expecting(bytes);
+    if constexpr (TMA) {
+      if (bytes > 0) cursor.full().arrive_expecting(bytes);
+    }
     copy(progress, cursor.stage(), cursor.full());
     if constexpr (!TMA) cursor.full().arrive_after_copies();
     cursor.advance();

@@ -1,13 +1,17 @@
 // For each window of 32 atoms, its first key, and which of its 128 keys exist and are kept. Word q holds bit 8 g + i
-// for key 32 g + 8 q + i, as lane q of a quad meets them. A thread takes one word.
+// for key 32 g + 8 q + i, as lane q of a quad meets them. A thread takes one word. It also clears the counts of
+// `atom_stack`.
 #include "device/numeric.cuh"
 
 using namespace warpkiln;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    window_masks(int* starts, u32* kept, const MASK_T* mask, i64 batch_stride, i64 atom_stride, int length,
-                 u32 shifts_inward, u32 /*batch*/) {
+    window_masks(int* starts, u32* kept, u32* counts, i64 count_size, const MASK_T* mask, i64 batch_stride,
+                 i64 atom_stride, int length, u32 shifts_inward, u32 /*batch*/) {
   follow_earlier_kernels();
+  for (i64 at = (blockIdx.y * i64{gridDim.x} + blockIdx.x) * THREADS + threadIdx.x; at < count_size;
+       at += i64{THREADS} * gridDim.x * gridDim.y)
+    counts[at] = 0;
   const auto is_kept = [&](int atom) {
     return atom >= 0 && atom < length &&
            (mask == nullptr || float(mask[blockIdx.y * batch_stride + atom * atom_stride]) != 0);

@@ -130,9 +130,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   } else {
 #pragma unroll
     for (const u32 row : shared) {
-      prefetch_row<BLOCK_N>(gates + column + row * gate_stride);
-      prefetch_row<BLOCK_N>(shifts + column + row * norm_stride);
-      prefetch_row<BLOCK_N>(scales + column + row * norm_stride);
+      prefetch_row<BLOCK_N>(gates + column + u64{row} * gate_stride);
+      prefetch_row<BLOCK_N>(shifts + column + u64{row} * norm_stride);
+      prefetch_row<BLOCK_N>(scales + column + u64{row} * norm_stride);
     }
   }
   Group::Products products = {};

@@ -56,7 +56,7 @@ struct Multiplier {
       wgmma_commit();
     } else {
 #pragma unroll
-      for (float& sum : sums) sum = accumulate ? sum : 0.0F;
+      for (int index = 0; index < COUNT; ++index) sums[index] = accumulate ? sums[index] : 0.0F;
 #pragma unroll
       for (int step = 0; step < STEPS; ++step) {
         if constexpr (PRECISION == Precision::ieee) {

@@ -35,7 +35,7 @@ Array maths(Tape& tape, const Params& params, const std::string& /*result*/, con
 
 OpDescription::Cases cases() {
   std::vector<OpCase> small = mix_cases(
-      24, with_stack_factors({{"", "layers=1", "layers=2 hidden=96"},
+      24, with_stack_factors({{"", "layers=1", "layers=5 hidden=96"},
                               {"key_norm=shared", "key_norm=separate edges=shift", "key_norm=chained", "edges=shift"},
                               {"S=1 U=1", "S=1 U=417", "S=3 B=3 U=100", "S=5 B=1 U=192", "S=6 B=2 U=215"}}));
   append(small, listed_cases({"U=0", "S=0 B=2 U=5", "S=64 U=140"}));

@@ -71,10 +71,12 @@ void pass_residual_gradient(PlanBuilder& builder, const Address& grad_y, std::in
 void Modulation::forward(PlanBuilder& builder, const Address& y, const Address& x, const Operand& scale,
                          const Address& shift) const {
   const bool shifted = shift.exists();
+  // A copy, such as that of an f32 stream, may still be in the making.
+  const bool is_callers = x.value().is_same_as(Expr::slot(builder.slot_of("x")));
   launch_modulation(builder, "modulate_rows", *this,
                     {{"SHIFTED", shifted},
                      {"SHARED", shifted && !builder.variant("per_sample")},
-                     {"X_IS_READY", shifted && builder.variant("aligned")}},
+                     {"X_IS_READY", shifted && is_callers}},
                     {{"y", y}, {"x", x}, {"scale", scale.address}, {"shift", shift}, {"stride", scale.row_stride}});
 }
 

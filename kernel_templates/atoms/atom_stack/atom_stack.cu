@@ -1,0 +1,223 @@
+// Several layers of atom blocks in one launch.
+//
+// A block takes its atoms through all the layers, 16 to a warp. Keys and values pass through memory, since a window
+// reaches into the neighbouring blocks, which are waited for. Blocks start in order, and each layer makes one depend on
+// one more of those after it, so a few SMs are enough for progress.
+#include "atoms/stack_rows.cuh"
+#include "blocks/layer_columns.cuh"
+
+using namespace warpkiln;
+
+// The manifests list the precisions in the order of the enumeration.
+using Dense = Multiplier<T, static_cast<Precision>(PRECISION), WGMMA, false>;
+using Windowed = Multiplier<T, static_cast<Precision>(PRECISION), false, false>;
+using Columns = LayerColumns<kAtomWidth, HIDDEN, FACTORS>;
+using Operand = Fragment[kAtomWidth / Dense::kStepDepth];
+constexpr int kNorms = KEY_NORM == KEY_NORM_shared ? 2 : 3;
+static_assert(StackFeed::kBytes + ParkedSums::kBytes == SHARED_BYTES, "the manifest disagrees with the kernel");
+
+/// What belongs to the two columns of sum `index` of a product whose output is in its natural order.
+template <class Pair, class Value>
+WARPKILN_INLINE Pair of_columns(const Value* values, int index) {
+  return __ldg(reinterpret_cast<const Pair*>(as_base(values + lane_id() % 4 * 2) + index / 4 * 8));
+}
+
+/// Sum `index` of what `chain` made this from.
+WARPKILN_INLINE float unchained(const Operand& operand, int index) {
+  return sizeof(T) == 4 ? unpack<T>(operand[index / (4 * 4 / sizeof(T))][index % 2 * 2 + index / 2 % 2], 0)
+                        : unpack<T>(operand[index / 8][index / 2 % 4], index % 2);
+}
+
+template <class Acquire>
+WARPKILN_INLINE void transition(Stream& stream, StackFeed& feed, Acquire acquire, const float* gate_factors,
+                                float2 bounds) {
+  Operand normed;
+  Dense::chain(normed, stream);
+#pragma unroll
+  for (int index = 0; index < kAtomWidth / 2; ++index) stream[index] = 0;
+#pragma unroll 1
+  for (int chunk = 0; chunk < kChunks; ++chunk) {
+    const UpWeights up{acquire()};
+    const auto weights_of = [&](int factor) { return UpWeights{up.address + factor * kChunkWidth * up.kRowBytes}; };
+    Sums<kChunkWidth> hidden;
+    Sums<kChunkWidth> others;
+    Dense::start(others, normed, weights_of(1), false);
+    // There are registers for two products. In straight code, the compiler would keep all three.
+#pragma unroll 1
+    for (int factor = FACTORS == 3 ? 2 : 0; factor >= 0; factor -= 2) {
+      Dense::start(hidden, normed, weights_of(factor), false);
+      Dense::finish(hidden, others);
+      if (factor == 0) break;
+#pragma unroll
+      for (int index = 0; index < kChunkWidth / 2; ++index) others[index] *= hidden[index];
+    }
+#pragma unroll
+    for (int index = 0; index < kChunkWidth / 2; ++index) {
+      const float2 pair = of_columns<float2>(gate_factors + chunk * kChunkWidth, index);
+      hidden[index] = stored_hidden<FACTORS>(hidden[index], others[index],
+                                             (index % 2 == 0 ? pair.x : pair.y) * of_row(bounds, index));
+    }
+    Fragment fragments[kChunkWidth / Dense::kStepDepth];
+    Dense::chain(fragments, hidden);
+    Dense::start(stream, fragments, DownWeights{up[1].address}, true);
+    Dense::finish(stream);
+    feed.release();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    atom_stack(float* y, T* keys, u32* written, const float* x, const T* weights, const float2* affine,
+               const float* factors, const float* logit_factors, const BIAS_T* bias, const int* starts, const u32* kept,
+               WARPKILN_MODULATION_PARAMETERS, i64 range_stride, i64 bias_layer_stride, i64 bias_batch_stride,
+               i64 bias_head_stride, u32 bias_query_stride, u32 key_rows, u32 layers, u32 all_samples) {
+  const u32 blocks = ceil_div(length, kBlockAtoms);
+  const u32 sample = blockIdx.x / blocks;
+  const u32 block = blockIdx.x % blocks;
+  const u32 batch = sample / samples;
+  const auto lane_atoms = [&] { return LaneAtoms(block * kBlockAtoms, length, batch); };
+  const auto keys_of = [&](u32 layer) {
+    const i64 head_bytes = i64{key_rows} * KeyRows<T>::kRowBytes;
+    const i64 own = i64{layer} * all_samples + sample;
+    return SharedKeys{reinterpret_cast<char*>(keys) + own * kAtomHeads * head_bytes, head_bytes, written + own * blocks,
+                      int(length)};
+  };
+  StackFeed feed(weights, layers);
+  const auto prefetch_norms = [&](u32 first, int count) {
+    const LaneAtoms atoms = lane_atoms();
+#pragma unroll
+    for (int part = 0; part < 2 * count; ++part) {
+      const u64 offset = u64{atoms.shared[part % 2]} * norm_stride + (first + part / 2) * kAtomWidth;
+      prefetch_row<kAtomWidth>(scales + offset);
+      prefetch_row<kAtomWidth>(shifts + offset);
+    }
+  };
+  prefetch_norms(0, kNorms - 1);
+  follow_earlier_kernels();
+
+  const i64 stream_offset = i64{sample} * length * kAtomWidth;
+  ParkedSums::fetch(x + stream_offset, lane_atoms());
+  const u32 first_window = batch * ceil_div(length, kWindowQueries);
+  // Through a shuffle, so that the compiler knows it to be the same across the warp.
+  const int first_staged = __shfl_sync(~0U, starts[first_window + block * kBlockAtoms / kWindowQueries], 0);
+  feed.start(keys_of, first_staged);
+  Stream stream;
+  wait_async_copies<0>();
+  ParkedSums::read_into(stream);
+  const auto acquire = [&] { return feed.acquire(keys_of, first_staged); };
+  const auto project = [&](const Operand& operand) {
+    Dense::start(stream, operand, SquareWeights{acquire()}, false);
+    Dense::finish(stream);
+    feed.release();
+  };
+
+#pragma unroll 1
+  for (u32 layer = 0; layer < layers; ++layer) {
+    const float* const own_factors = factors + layer * Columns::kCount;
+    const auto norm = [&](int which, float2 units = {1, 1}) {
+      const u32 offset = (layer * kNorms + which) * kAtomWidth;
+      return normalise(stream, scales + offset, shifts + offset, norm_stride, range[layer * range_stride], eps,
+                       lane_atoms(), units);
+    };
+    const auto bias_of = [&](int head) {
+      return bias + layer * bias_layer_stride + batch * bias_batch_stride + head * bias_head_stride;
+    };
+    const auto gates_of = [&](int update) { return gates + (2 * layer + update) * kAtomWidth; };
+
+    Operand normed;
+    Operand own_for_keys;
+    const Operand& for_keys = KEY_NORM == KEY_NORM_shared ? normed : own_for_keys;
+    if constexpr (KEY_NORM == KEY_NORM_separate) ParkedSums::write(stream);
+    const float2 bounds = norm(0);
+    float2 key_bounds = bounds;
+    Dense::chain(normed, stream);
+    if constexpr (KEY_NORM != KEY_NORM_shared) {
+      if constexpr (KEY_NORM == KEY_NORM_separate) ParkedSums::read_into(stream);
+      key_bounds =
+          KEY_NORM == KEY_NORM_separate ? norm(1) : norm(1, {bounds.x / kStoredLength, bounds.y / kStoredLength});
+      Dense::chain(own_for_keys, stream);
+    }
+    const LaneAtoms prefetched = lane_atoms();
+#pragma unroll
+    for (int part = 0; part < 2 * kAtomHeads; ++part)
+      prefetch_row<kWindowKeys>(bias_of(part / 2) + u64{prefetched.within[part % 2]} * bias_query_stride);
+
+    if (block == 0) clear_keys(keys_of(layer), 0, kRowsBeforeAtoms);
+    if (block + 1 == blocks) clear_keys(keys_of(layer), kRowsBeforeAtoms + length, kWindowKeys);
+    project(for_keys);
+    store_keys<false>(
+        keys_of(layer), stream,
+        [&](int index) { return lane_factor(own_factors + Columns::kK, index) * of_row(key_bounds, index); },
+        lane_atoms());
+    project(for_keys);
+    store_keys<true>(
+        keys_of(layer), stream, [&](int index) { return __ldg(own_factors + Columns::kV) * of_row(key_bounds, index); },
+        lane_atoms());
+    keys_of(layer).announce(block);
+
+    const auto scale_projection = [&](int first_column) {
+      const float2* const columns = affine + layer * Columns::kCount + first_column;
+#pragma unroll
+      for (int index = 0; index < kAtomWidth / 2; ++index) {
+        const float4 terms = of_columns<float4>(columns, index);
+        stream[index] = fmaf(stream[index] * of_row(bounds, index), index % 2 == 0 ? terms.x : terms.z,
+                             index % 2 == 0 ? terms.y : terms.w);
+      }
+    };
+    project(normed);
+    scale_projection(Columns::kQ);
+    ParkedSums::write(stream);
+    keys_of(layer).wait_for(first_staged);
+    project(normed);
+    scale_projection(Columns::kG);
+#pragma unroll
+    for (int index = 0; index < kAtomWidth / 2; ++index) stream[index] = sigmoid(stream[index]);
+    Operand open;
+    Dense::chain(open, stream);
+
+#pragma unroll
+    for (const u64 row : lane_atoms().shared) prefetch_row<2 * kAtomWidth>(gates_of(0) + row * gate_stride);
+    prefetch_norms((layer + 1) * kNorms - 1, 1);
+    if (layer + 1 < layers) prefetch_norms((layer + 1) * kNorms, kNorms - 1);
+    const u32 window = first_window + lane_atoms().within[0] / kWindowQueries;
+    const int first_key = __shfl_sync(~0U, starts[window], 0);
+    const u32 own_kept = kept[4 * window + lane_id() % 4];
+    const float factor = logit_factors[layer] * rsqrtf(kHeadWidth);
+#pragma unroll 1
+    for (int head = 0; head < kAtomHeads; ++head) {
+      LaneMatrix<BIAS_T, kWindowKeys> head_bias;
+      head_bias.load(bias_of(head), bias_query_stride, lane_atoms().within);
+      Sums<kHeadWidth> sums;  // The queries, and then the result.
+      ParkedSums::read_into(sums, head * kHeadWidth / 2);
+      Fragment queries[kHeadWidth / Dense::kStepDepth];
+      Dense::chain(queries, sums);
+      const u32 address = acquire() + (first_key - first_staged) * KeyRows<T>::kRowBytes;
+      const u32 key_row = kRowsBeforeAtoms + first_key;
+      Fragment shares[kWindowKeys / Dense::kStepDepth];
+      const float2 of_rows = weigh_window<Windowed>(shares, queries, {address, key_row}, head_bias, own_kept, factor);
+      Windowed::start<true>(sums, shares, WindowTile<T, kHeadWidth>{address, key_row}, false);
+      if constexpr (WGMMA) fence_async_proxy();
+      feed.release();
+#pragma unroll
+      for (int index = 0; index < kHeadWidth / 2; ++index) sums[index] *= of_row(of_rows, index);
+      ParkedSums::write(sums, head * kHeadWidth / 2);
+    }
+    ParkedSums::read([&](int index, float value) { stream[index] = value * unchained(open, index); });
+    Dense::chain(open, stream);
+    ParkedSums::fetch((layer == 0 ? x : y) + stream_offset, lane_atoms());
+    LaneRow gate;
+    project(open);
+    gate.load(gates_of(0), gate_stride, lane_atoms().shared);
+    wait_async_copies<0>();
+    add_update(stream, gate, own_factors + Columns::kO, {1, 1});
+    ParkedSums::write(stream);
+
+    const float2 hidden_bounds = norm(kNorms - 1);
+    transition(stream, feed, acquire, own_factors + Columns::kA, hidden_bounds);
+    const LaneAtoms atoms = lane_atoms();
+    gate.load(gates_of(1), gate_stride, atoms.shared);
+    add_update(stream, gate, own_factors + Columns::kS,
+               {power<FACTORS>(hidden_bounds.x), power<FACTORS>(hidden_bounds.y)});
+    LaneMatrix<float, kAtomWidth>::store(y + stream_offset, kAtomWidth, atoms.within, atoms.exists,
+                                         [&](int index) { return stream[index]; });
+  }
+}
