@@ -70,12 +70,12 @@ class StackFeed {
   WARPKILN_INLINE StackFeed(const T* weights, u32 layers)
       : ring_({reinterpret_cast<const char*>(weights), 0, 0, layers}) {}
 
-  /// `keys(layer)` gives the `SharedKeys`, which are staged from `first_key` on.
+  /// Reads only weights. `keys(layer)` gives the `SharedKeys`.
   template <class Keys>
-  WARPKILN_INLINE void start(Keys keys, int first_key) {
-#pragma unroll 1
-    for (int stage = 0; stage < Stages::kAhead; ++stage) load_ahead(keys, first_key);
+  WARPKILN_INLINE void start(Keys keys) {
+    if constexpr (Stages::kAhead > 0) load_ahead(keys, 0);
   }
+  /// The keys are staged from `first_key` on.
   template <class Keys>
   WARPKILN_INLINE u32 acquire(Keys keys, int first_key) {
     load_ahead(keys, first_key);

@@ -7,7 +7,7 @@ namespace warpkiln {
 
 using Stream = Sums<kAtomWidth>;
 
-/// A lane's two atoms. Past the end, the last one stands in.
+/// A lane's two atoms. Past the end, the last one stands in for what is only read.
 struct LaneAtoms {
   u32 within[2];  // Its sample.
   u32 shared[2];  // Among the rows that the samples share.
@@ -27,32 +27,35 @@ struct LaneAtoms {
 };
 
 /// The products need the registers, so one set of sums waits in shared memory: the heads during attention, and else
-/// the residual stream. Each thread reads only what it wrote.
+/// the residual stream. Each warp has its own 16 rows, which move to and from global memory whole.
 struct ParkedSums {
-  static constexpr int kBytes = THREADS * sizeof(Stream);
+  static constexpr int kPitch = (kAtomWidth + 4) * sizeof(float);  // Padded, so that rows meet other banks.
+  static constexpr int kBytes = kBlockAtoms * kPitch;
 
-  static WARPKILN_INLINE u32 address(int piece) {
-    return shared_base() + StackFeed::kBytes + (piece * THREADS + threadIdx.x) * sizeof(float4);
+  static WARPKILN_INLINE u32 row_address(int row) { return shared_base() + StackFeed::kBytes + row * kPitch; }
+  /// Four neighbouring columns of one of the lane's rows, in lane order.
+  static WARPKILN_INLINE float4& piece_at(int piece, int first_column) {
+    return shared_at<float4>(row_address(threadIdx.x / 32 * 16 + lane_id() / 4) +
+                             (first_column + GroupLayout{}.first()) * sizeof(float) + piece / 2 % 2 * 8 * kPitch +
+                             (piece / 4 * 32 + piece % 2 * 4) * sizeof(float));
   }
-  /// A piece is four neighbouring columns of a row in lane order.
   static constexpr WARPKILN_INLINE int index(int piece, int place) {
     return sum_index<f16>(piece / 4, piece / 2 % 2, piece % 2 * 4 + place);
   }
 
-  /// `first` is a multiple of 16.
   template <int COUNT>
-  static WARPKILN_INLINE void write(const float (&sums)[COUNT], int first = 0) {
+  static WARPKILN_INLINE void write(const float (&sums)[COUNT], int first_column = 0) {
 #pragma unroll
     for (int piece = 0; piece < COUNT / 4; ++piece)
-      shared_at<float4>(address(first / 4 + piece)) = {sums[index(piece, 0)], sums[index(piece, 1)],
-                                                       sums[index(piece, 2)], sums[index(piece, 3)]};
+      piece_at(piece, first_column) = {sums[index(piece, 0)], sums[index(piece, 1)], sums[index(piece, 2)],
+                                       sums[index(piece, 3)]};
   }
-  /// Calls `take(index, value)` for `COUNT` sums, whose indices count from `first`.
+  /// Calls `take(index, value)` for `COUNT` sums.
   template <int COUNT = kAtomWidth / 2, class Take>
-  static WARPKILN_INLINE void read(Take take, int first = 0) {
+  static WARPKILN_INLINE void read(Take take, int first_column = 0) {
 #pragma unroll
     for (int piece = 0; piece < COUNT / 4; ++piece) {
-      const float4 four = shared_at<float4>(address(first / 4 + piece));
+      const float4 four = piece_at(piece, first_column);
       take(index(piece, 0), four.x);
       take(index(piece, 1), four.y);
       take(index(piece, 2), four.z);
@@ -60,18 +63,36 @@ struct ParkedSums {
     }
   }
   template <int COUNT>
-  static WARPKILN_INLINE void read_into(float (&sums)[COUNT], int first = 0) {
-    read<COUNT>([&](int index, float value) { sums[index] = value; }, first);
+  static WARPKILN_INLINE void read_into(float (&sums)[COUNT], int first_column = 0) {
+    read<COUNT>([&](int index, float value) { sums[index] = value; }, first_column);
   }
 
-  /// Starts to copy the lane's share of a sample's stream.
-  static WARPKILN_INLINE void fetch(const float* stream, const LaneAtoms& atoms) {
-#pragma unroll
-    for (int piece = 0; piece < kAtomWidth / 8; ++piece) {
-      const float* const row = as_base(stream + i64{atoms.within[piece / 2 % 2]} * kAtomWidth + GroupLayout{}.first());
-      copy_async(address(piece), row + piece / 4 * 32 + piece % 2 * 4, sizeof(float4));
-    }
+  /// `first` is the block's first row, from which on `count` exist. The others keep what they hold.
+  static WARPKILN_INLINE void start_load(const float* first, int count) {
+    each_row(first, count, [](u32 address, const float* piece) { copy_async(address, piece, sizeof(float4)); });
     commit_async_copies();
+  }
+  static WARPKILN_INLINE void finish_load() {
+    wait_async_copies<0>();
+    __syncwarp();
+  }
+  static WARPKILN_INLINE void store(float* first, int count) {
+    each_row(first, count,
+             [](u32 address, float* piece) { *reinterpret_cast<float4*>(piece) = shared_at<float4>(address); });
+  }
+
+ private:
+  template <class Float, class Move>
+  static WARPKILN_INLINE void each_row(Float* rows, int count, Move move) {
+    __syncwarp();
+    const int first = 16 * warp_id();
+    const u32 address = row_address(first) + 16 * lane_id();
+    rows = as_base(rows + first * kAtomWidth + 4 * lane_id());
+#pragma unroll
+    for (int row = 0; row < 16; ++row) {
+      if (row < count - first) move(address + row * kPitch, rows + row * kAtomWidth);
+    }
+    __syncwarp();
   }
 };
 
@@ -86,11 +107,12 @@ WARPKILN_INLINE float lane_factor(const float* factors, int index) {
 
 using LaneRow = LaneMatrix<T, kAtomWidth>;
 
-/// Adds the parked stream to an update.
+/// Turns an update into the new stream, and parks that.
 WARPKILN_INLINE void add_update(Stream& stream, const LaneRow& gate, const float* factors, float2 of_rows) {
   ParkedSums::read([&](int index, float before) {
     stream[index] = fmaf(stream[index] * (lane_factor(factors, index) * of_row(of_rows, index)), gate[index], before);
   });
+  ParkedSums::write(stream);
 }
 
 /// Replaces the stream by scale * LN(stream) + shift as it is stored, whose bounds it returns. `units` are what the

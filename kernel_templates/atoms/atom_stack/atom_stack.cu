@@ -28,6 +28,33 @@ WARPKILN_INLINE float unchained(const Operand& operand, int index) {
                         : unpack<T>(operand[index / 8][index / 2 % 4], index % 2);
 }
 
+/// A chunk's first factor, and the product of the others.
+WARPKILN_INLINE void multiply_up(Sums<kChunkWidth>& first, Sums<kChunkWidth>& others, const Operand& normed,
+                                 UpWeights weights) {
+  if constexpr (FACTORS == 2) {
+    Sums<2 * kChunkWidth> both;
+    Dense::start(both, normed, weights, false);
+    Dense::finish(both);
+#pragma unroll
+    for (int index = 0; index < kChunkWidth / 2; ++index) {
+      first[index] = both[index];
+      others[index] = both[kChunkWidth / 2 + index];
+    }
+  } else {
+    const auto of = [&](int factor) { return UpWeights{weights.address + factor * kChunkWidth * weights.kRowBytes}; };
+    Dense::start(others, normed, of(1), false);
+    // There are registers for two products. In straight code, the compiler would keep all three.
+#pragma unroll 1
+    for (int factor = 2;; factor = 0) {
+      Dense::start(first, normed, of(factor), false);
+      Dense::finish(first, others);
+      if (factor == 0) return;
+#pragma unroll
+      for (int index = 0; index < kChunkWidth / 2; ++index) others[index] *= first[index];
+    }
+  }
+}
+
 template <class Acquire>
 WARPKILN_INLINE void transition(Stream& stream, StackFeed& feed, Acquire acquire, const float* gate_factors,
                                 float2 bounds) {
@@ -38,24 +65,17 @@ WARPKILN_INLINE void transition(Stream& stream, StackFeed& feed, Acquire acquire
 #pragma unroll 1
   for (int chunk = 0; chunk < kChunks; ++chunk) {
     const UpWeights up{acquire()};
-    const auto weights_of = [&](int factor) { return UpWeights{up.address + factor * kChunkWidth * up.kRowBytes}; };
+    float2 factors[kChunkWidth / 8];
+#pragma unroll
+    for (int pair = 0; pair < kChunkWidth / 8; ++pair)
+      factors[pair] = of_columns<float2>(gate_factors + chunk * kChunkWidth, 4 * pair);
     Sums<kChunkWidth> hidden;
     Sums<kChunkWidth> others;
-    Dense::start(others, normed, weights_of(1), false);
-    // There are registers for two products. In straight code, the compiler would keep all three.
-#pragma unroll 1
-    for (int factor = FACTORS == 3 ? 2 : 0; factor >= 0; factor -= 2) {
-      Dense::start(hidden, normed, weights_of(factor), false);
-      Dense::finish(hidden, others);
-      if (factor == 0) break;
-#pragma unroll
-      for (int index = 0; index < kChunkWidth / 2; ++index) others[index] *= hidden[index];
-    }
+    multiply_up(hidden, others, normed, up);
 #pragma unroll
     for (int index = 0; index < kChunkWidth / 2; ++index) {
-      const float2 pair = of_columns<float2>(gate_factors + chunk * kChunkWidth, index);
-      hidden[index] = stored_hidden<FACTORS>(hidden[index], others[index],
-                                             (index % 2 == 0 ? pair.x : pair.y) * of_row(bounds, index));
+      const float factor = index % 2 == 0 ? factors[index / 4].x : factors[index / 4].y;
+      hidden[index] = stored_hidden<FACTORS>(hidden[index], others[index], factor * of_row(bounds, index));
     }
     Fragment fragments[kChunkWidth / Dense::kStepDepth];
     Dense::chain(fragments, hidden);
@@ -92,16 +112,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
   };
   prefetch_norms(0, kNorms - 1);
+  feed.start(keys_of);
+  __syncthreads();  // After this the compiler knows the warps to be converged, and uses uniform registers.
   follow_earlier_kernels();
 
-  const i64 stream_offset = i64{sample} * length * kAtomWidth;
-  ParkedSums::fetch(x + stream_offset, lane_atoms());
+  const int atoms_left = length - block * kBlockAtoms;
+  const i64 stream_offset = (i64{sample} * length + block * kBlockAtoms) * kAtomWidth;
+  ParkedSums::start_load(x + stream_offset, atoms_left);
   const u32 first_window = batch * ceil_div(length, kWindowQueries);
   // Through a shuffle, so that the compiler knows it to be the same across the warp.
   const int first_staged = __shfl_sync(~0U, starts[first_window + block * kBlockAtoms / kWindowQueries], 0);
-  feed.start(keys_of, first_staged);
   Stream stream;
-  wait_async_copies<0>();
+  ParkedSums::finish_load();
   ParkedSums::read_into(stream);
   const auto acquire = [&] { return feed.acquire(keys_of, first_staged); };
   const auto project = [&](const Operand& operand) {
@@ -126,7 +148,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Operand normed;
     Operand own_for_keys;
     const Operand& for_keys = KEY_NORM == KEY_NORM_shared ? normed : own_for_keys;
-    if constexpr (KEY_NORM == KEY_NORM_separate) ParkedSums::write(stream);
     const float2 bounds = norm(0);
     float2 key_bounds = bounds;
     Dense::chain(normed, stream);
@@ -174,6 +195,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Operand open;
     Dense::chain(open, stream);
 
+    LaneMatrix<BIAS_T, kWindowKeys> head_bias;
+    head_bias.load(bias_of(0), bias_query_stride, lane_atoms().within);
 #pragma unroll
     for (const u64 row : lane_atoms().shared) prefetch_row<2 * kAtomWidth>(gates_of(0) + row * gate_stride);
     prefetch_norms((layer + 1) * kNorms - 1, 1);
@@ -184,40 +207,36 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const float factor = logit_factors[layer] * rsqrtf(kHeadWidth);
 #pragma unroll 1
     for (int head = 0; head < kAtomHeads; ++head) {
-      LaneMatrix<BIAS_T, kWindowKeys> head_bias;
-      head_bias.load(bias_of(head), bias_query_stride, lane_atoms().within);
       Sums<kHeadWidth> sums;  // The queries, and then the result.
-      ParkedSums::read_into(sums, head * kHeadWidth / 2);
+      ParkedSums::read_into(sums, head * kHeadWidth);
       Fragment queries[kHeadWidth / Dense::kStepDepth];
       Dense::chain(queries, sums);
       const u32 address = acquire() + (first_key - first_staged) * KeyRows<T>::kRowBytes;
       const u32 key_row = kRowsBeforeAtoms + first_key;
       Fragment shares[kWindowKeys / Dense::kStepDepth];
       const float2 of_rows = weigh_window<Windowed>(shares, queries, {address, key_row}, head_bias, own_kept, factor);
+      if (head + 1 < kAtomHeads) head_bias.load(bias_of(head + 1), bias_query_stride, lane_atoms().within);
       Windowed::start<true>(sums, shares, WindowTile<T, kHeadWidth>{address, key_row}, false);
       if constexpr (WGMMA) fence_async_proxy();
       feed.release();
 #pragma unroll
       for (int index = 0; index < kHeadWidth / 2; ++index) sums[index] *= of_row(of_rows, index);
-      ParkedSums::write(sums, head * kHeadWidth / 2);
+      ParkedSums::write(sums, head * kHeadWidth);
     }
     ParkedSums::read([&](int index, float value) { stream[index] = value * unchained(open, index); });
     Dense::chain(open, stream);
-    ParkedSums::fetch((layer == 0 ? x : y) + stream_offset, lane_atoms());
+    ParkedSums::start_load((layer == 0 ? x : y) + stream_offset, atoms_left);
     LaneRow gate;
-    project(open);
     gate.load(gates_of(0), gate_stride, lane_atoms().shared);
-    wait_async_copies<0>();
+    project(open);
+    ParkedSums::finish_load();
     add_update(stream, gate, own_factors + Columns::kO, {1, 1});
-    ParkedSums::write(stream);
 
     const float2 hidden_bounds = norm(kNorms - 1);
     transition(stream, feed, acquire, own_factors + Columns::kA, hidden_bounds);
-    const LaneAtoms atoms = lane_atoms();
-    gate.load(gates_of(1), gate_stride, atoms.shared);
+    gate.load(gates_of(1), gate_stride, lane_atoms().shared);
     add_update(stream, gate, own_factors + Columns::kS,
                {power<FACTORS>(hidden_bounds.x), power<FACTORS>(hidden_bounds.y)});
-    LaneMatrix<float, kAtomWidth>::store(y + stream_offset, kAtomWidth, atoms.within, atoms.exists,
-                                         [&](int index) { return stream[index]; });
+    ParkedSums::store(y + stream_offset, atoms_left);
   }
 }
