@@ -11,11 +11,34 @@ inline constexpr int kAtomHeads = kAtomWidth / kHeadWidth;
 inline constexpr int kChunkWidth = 32;  // Hidden channels of one stage.
 inline constexpr int kChunks = HIDDEN / kChunkWidth;
 inline constexpr int kBlockAtoms = WARPGROUPS * kWarpgroupRows;
-inline constexpr int kStagedKeys = kBlockAtoms + kWindowKeys - kWindowQueries;
+inline constexpr int kExtraKeys = kWindowKeys - kWindowQueries;  // That a block reads beyond as many as it has atoms.
 
 using SquareWeights = Tile<T, kAtomWidth, kAtomWidth>;
 using UpWeights = Tile<T, FACTORS * kChunkWidth, kAtomWidth>;
 using DownWeights = SnugTile<T, kAtomWidth, kChunkWidth>;
+
+/// Which atoms a block takes. Where the last wave would leave SMs idle, the launch has spare blocks: the last samples
+/// are then cut finer, and their blocks use two warpgroups of three.
+struct BlockPlace {
+  u32 sample;
+  u32 number;  // Within the sample.
+  u32 size = kBlockAtoms;
+
+  WARPKILN_INLINE BlockPlace(u32 length, u32 all_samples) {
+    const u32 coarse = ceil_div(length, kBlockAtoms);
+    sample = blockIdx.x / coarse;
+    number = blockIdx.x % coarse;
+    if (WARPGROUPS < 3 || gridDim.x == all_samples * coarse) return;
+    const u32 fine = ceil_div(length, 2 * kWarpgroupRows);
+    const u32 first_fine = all_samples - (gridDim.x - all_samples * coarse) / (fine - coarse);
+    if (sample < first_fine) return;
+    sample = first_fine + (blockIdx.x - first_fine * coarse) / fine;
+    number = (blockIdx.x - first_fine * coarse) % fine;
+    size = 2 * kWarpgroupRows;
+  }
+
+  WARPKILN_INLINE u32 first_atom() const { return number * size; }
+};
 
 /// One sample's keys in one layer, and for each of its blocks the count of warps that have written theirs.
 struct SharedKeys {
@@ -23,6 +46,7 @@ struct SharedKeys {
   i64 head_bytes;
   u32* written;
   int length;
+  int block_atoms;
 
   WARPKILN_INLINE void announce(u32 block) const {
     __syncwarp();
@@ -33,11 +57,11 @@ struct SharedKeys {
   /// the atoms.
   WARPKILN_INLINE void wait_for(int first_key) const {
     if (WGMMA && warp_id() > 0) return;
-    const int atom = min(max(first_key + min(lane_id() * kBlockAtoms, kStagedKeys - 1), 0), length - 1);
+    const int atom = min(max(first_key + min(lane_id() * block_atoms, block_atoms + kExtraKeys - 1), 0), length - 1);
     u32 warps;
     do {
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(warps) : "l"(written + atom / kBlockAtoms) : "memory");
-    } while (__any_sync(~0U, warps < 4 * WARPGROUPS));
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(warps) : "l"(written + atom / block_atoms) : "memory");
+    } while (__any_sync(~0U, warps < block_atoms / 16));
     __syncwarp();
     if constexpr (WGMMA) asm volatile("fence.proxy.async.global;" ::: "memory");
   }
@@ -50,7 +74,7 @@ class StackFeed {
   static constexpr u32 kOutput = kFirstKeys + kAtomHeads;
   static constexpr u32 kLayerStages = kOutput + 1 + kChunks;
   static constexpr int kChunkBytes = UpWeights::kBytes + DownWeights::kBytes;
-  static constexpr int kKeyBytes = kStagedKeys * KeyRows<T>::kRowBytes;
+  static constexpr int kKeyBytes = (kBlockAtoms + kExtraKeys) * KeyRows<T>::kRowBytes;
 
   struct Progress {
     const char* weights;
@@ -82,6 +106,14 @@ class StackFeed {
     return ring_.acquire();
   }
   WARPKILN_INLINE void release() { ring_.release(); }
+  /// For a warpgroup with no atoms.
+  WARPKILN_INLINE void pass_all(u32 layers) {
+#pragma unroll 1
+    for (u32 stage = 0; stage < layers * kLayerStages; ++stage) {
+      ring_.acquire();
+      ring_.release();
+    }
+  }
 
  private:
   template <class Keys>

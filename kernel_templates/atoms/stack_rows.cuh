@@ -177,7 +177,7 @@ WARPKILN_INLINE void store_keys(const SharedKeys& keys, const Stream& sums, Fact
 WARPKILN_INLINE void clear_keys(const SharedKeys& keys, i64 first_row, int count) {
   constexpr int kPieces = KeyRows<T>::kRowBytes / 16;
 #pragma unroll 1
-  for (int piece = threadIdx.x; piece < kAtomHeads * count * kPieces; piece += THREADS) {
+  for (int piece = threadIdx.x; piece < kAtomHeads * count * kPieces; piece += 2 * keys.block_atoms) {
     uint4* const head = reinterpret_cast<uint4*>(keys.rows + piece / (count * kPieces) * keys.head_bytes);
     head[first_row * kPieces + piece % (count * kPieces)] = {};
   }

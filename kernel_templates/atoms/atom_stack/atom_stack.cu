@@ -90,16 +90,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                const float* factors, const float* logit_factors, const BIAS_T* bias, const int* starts, const u32* kept,
                WARPKILN_MODULATION_PARAMETERS, i64 range_stride, i64 bias_layer_stride, i64 bias_batch_stride,
                i64 bias_head_stride, u32 bias_query_stride, u32 key_rows, u32 layers, u32 all_samples) {
-  const u32 blocks = ceil_div(length, kBlockAtoms);
-  const u32 sample = blockIdx.x / blocks;
-  const u32 block = blockIdx.x % blocks;
+  const BlockPlace block(length, all_samples);
+  const u32 sample = block.sample;
   const u32 batch = sample / samples;
-  const auto lane_atoms = [&] { return LaneAtoms(block * kBlockAtoms, length, batch); };
+  const auto lane_atoms = [&] { return LaneAtoms(block.first_atom(), length, batch); };
   const auto keys_of = [&](u32 layer) {
     const i64 head_bytes = i64{key_rows} * KeyRows<T>::kRowBytes;
     const i64 own = i64{layer} * all_samples + sample;
-    return SharedKeys{reinterpret_cast<char*>(keys) + own * kAtomHeads * head_bytes, head_bytes, written + own * blocks,
-                      int(length)};
+    return SharedKeys{reinterpret_cast<char*>(keys) + own * kAtomHeads * head_bytes, head_bytes,
+                      written + own * ceil_div(length, kWarpgroupRows), int(length), int(block.size)};
   };
   StackFeed feed(weights, layers);
   const auto prefetch_norms = [&](u32 first, int count) {
@@ -115,13 +114,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   feed.start(keys_of);
   __syncthreads();  // After this the compiler knows the warps to be converged, and uses uniform registers.
   follow_earlier_kernels();
+  if (WARPGROUPS == 3 && 16 * warp_id() >= block.size) return feed.pass_all(layers);
 
-  const int atoms_left = length - block * kBlockAtoms;
-  const i64 stream_offset = (i64{sample} * length + block * kBlockAtoms) * kAtomWidth;
+  const int atoms_left = length - block.first_atom();
+  const i64 stream_offset = (i64{sample} * length + block.first_atom()) * kAtomWidth;
   ParkedSums::start_load(x + stream_offset, atoms_left);
   const u32 first_window = batch * ceil_div(length, kWindowQueries);
   // Through a shuffle, so that the compiler knows it to be the same across the warp.
-  const int first_staged = __shfl_sync(~0U, starts[first_window + block * kBlockAtoms / kWindowQueries], 0);
+  const int first_staged = __shfl_sync(~0U, starts[first_window + block.first_atom() / kWindowQueries], 0);
   Stream stream;
   ParkedSums::finish_load();
   ParkedSums::read_into(stream);
@@ -162,8 +162,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     for (int part = 0; part < 2 * kAtomHeads; ++part)
       prefetch_row<kWindowKeys>(bias_of(part / 2) + u64{prefetched.within[part % 2]} * bias_query_stride);
 
-    if (block == 0) clear_keys(keys_of(layer), 0, kRowsBeforeAtoms);
-    if (block + 1 == blocks) clear_keys(keys_of(layer), kRowsBeforeAtoms + length, kWindowKeys);
+    if (block.number == 0) clear_keys(keys_of(layer), 0, kRowsBeforeAtoms);
+    if (atoms_left <= block.size) clear_keys(keys_of(layer), kRowsBeforeAtoms + length, kWindowKeys);
     project(for_keys);
     store_keys<false>(
         keys_of(layer), stream,
@@ -173,7 +173,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     store_keys<true>(
         keys_of(layer), stream, [&](int index) { return __ldg(own_factors + Columns::kV) * of_row(key_bounds, index); },
         lane_atoms());
-    keys_of(layer).announce(block);
+    keys_of(layer).announce(block.number);
 
     const auto scale_projection = [&](int first_column) {
       const float2* const columns = affine + layer * Columns::kCount + first_column;

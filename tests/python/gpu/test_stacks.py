@@ -27,21 +27,37 @@ FACTORS = {
 }
 
 
-@pytest.mark.parametrize("change", FACTORS)
-@pytest.mark.parametrize("stack", STACKS, ids=lambda stack: stack.op)
-def test_f16_operands_keep_their_accuracy_at_any_scale(stack, change):
-    conditioning, tensors = stack.tensors(150, 2, "cuda")
-    tensors["w_c"] = tensors["w_b"].flip(1)
-    for name, factor in FACTORS[change].items():
-        (conditioning if name in conditioning else tensors)[name] *= factor
+def with_three_factors(stack, length, samples):
+    conditioning, tensors = stack.tensors(length, samples, "cuda")
+    return conditioning, tensors | {"w_c": tensors["w_b"].flip(1)}
+
+
+def worst_error(stack, conditioning, tensors):
+    """Over the samples, of what the stack adds to its stream."""
 
     def update(module, dtype):
         x, *others, w_c = (each if each.dtype == torch.half else each.to(dtype) for each in tensors.values())
         modulation = module.block_modulation(*(each.to(dtype) for each in conditioning.values()))
-        return getattr(module, stack.op)(x, *modulation, *others, w_c=w_c).double() - x
+        return (getattr(module, stack.op)(x, *modulation, *others, w_c=w_c).double() - x).flatten(1)
 
     exact = update(formulas, torch.float64)
-    assert (update(ops, torch.float32) - exact).norm() < 1.5e-3 * exact.norm()
+    return ((update(ops, torch.float32) - exact).norm(dim=1) / exact.norm(dim=1)).max()
+
+
+@pytest.mark.parametrize("change", FACTORS)
+@pytest.mark.parametrize("stack", STACKS, ids=lambda stack: stack.op)
+def test_f16_operands_keep_their_accuracy_at_any_scale(stack, change):
+    conditioning, tensors = with_three_factors(stack, 150, 2)
+    for name, factor in FACTORS[change].items():
+        (conditioning if name in conditioning else tensors)[name] *= factor
+
+    assert worst_error(stack, conditioning, tensors) < 1.5e-3
+
+
+# Five samples share their bias in a cluster, and atoms that fill more than a wave are cut in two sizes of block.
+@pytest.mark.parametrize(("stack", "length", "samples"), [(0, 40, 5), (0, 333, 10), (1, 8192, 5), (1, 5001, 7)])
+def test_each_of_many_samples_is_right(stack, length, samples):
+    assert worst_error(STACKS[stack], *with_three_factors(STACKS[stack], length, samples)) < 1.5e-3
 
 
 def test_a_gradient_is_refused():
