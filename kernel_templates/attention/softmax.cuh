@@ -45,7 +45,7 @@ struct RunningSoftmax {
 #pragma unroll
     for (int index = 0; index < TILE / 2; ++index) {
       const int half = half_of_sum(index);
-      powers[index] = fast_exp2(factor * logits[index] - maximum[half]);
+      powers[index] = fast_exp2(fmaf(factor, logits[index], -maximum[half]));
       added[half] = index == 2 * half ? powers[index] : added[half] + powers[index];
     }
     Product::chain(weights, powers);

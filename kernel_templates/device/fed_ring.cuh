@@ -2,15 +2,13 @@
 // and may drift apart by as many stages as it has.
 #pragma once
 
-#include "device/ptx/cluster.cuh"
 #include "device/ptx/wgmma.cuh"
 #include "device/ring.cuh"
 
 namespace warpkiln {
 
-/// The kernel's launch bounds must be (`kThreads`, 1). In a cluster of `BLOCKS`, a feeder may write to every block's
-/// stage once it has claimed its own.
-template <int STAGES, int STAGE_BYTES, int WARPGROUPS, int BLOCKS = 1>
+/// The kernel's launch bounds must be (`kThreads`, 1).
+template <int STAGES, int STAGE_BYTES, int WARPGROUPS>
 class FedRing {
   using Cursor = RingCursor<STAGES, STAGE_BYTES>;
 
@@ -24,14 +22,14 @@ class FedRing {
     Barrier arrived;
   };
 
-  /// Synchronises the cluster.
+  /// Synchronises the block.
   WARPKILN_INLINE FedRing() {
     if (threadIdx.x < STAGES) {
       Cursor{threadIdx.x}.full().init(1);
-      Cursor{threadIdx.x}.empty().init(4 * WARPGROUPS * BLOCKS);
+      Cursor{threadIdx.x}.empty().init(4 * WARPGROUPS);
       fence_async_proxy();
     }
-    BLOCKS == 1 ? __syncthreads() : sync_cluster();
+    __syncthreads();
   }
 
   /// One thread calls `feed`, and the first `WARPGROUPS` warpgroups call `read`, with most of the registers.
@@ -62,15 +60,8 @@ class FedRing {
     return next.stage();
   }
 
-  /// Lets go of the stage that was acquired `age` stages before the newest. In a cluster, one that is not filled again
-  /// is kept, so that no arrival can reach a block that has ended.
-  WARPKILN_INLINE void release(u32 age = 0, bool is_filled_again = true) const {
-    if constexpr (BLOCKS == 1) {
-      cursor_.empty_before(age + 1).arrive_for_warp();
-    } else {
-      arrive_in_blocks<BLOCKS>(cursor_.empty_before(age + 1), is_filled_again);
-    }
-  }
+  /// Lets go of the stage that was acquired `age` stages before the newest.
+  WARPKILN_INLINE void release(u32 age = 0) const { cursor_.empty_before(age + 1).arrive_for_warp(); }
 
  private:
   Cursor cursor_;

@@ -3,13 +3,10 @@
 // All the work is about one wave, so a block takes only ITEMS runs of queries, each of one head. The bias is what the
 // products start from, which spares its registers. The ring's first stage holds the queries, each later one a tile of
 // keys, and the last the gates. Every stage has a part for each item.
-//
-// Reading L2 takes most of the time, and the bias is most of that. So a cluster's blocks take the same queries of
-// CLUSTER samples, and load the bias for all of them by turns.
 #include "attention/softmax.cuh"
 #include "device/fed_ring.cuh"
 
-using Stages = FedRing<STAGES, ITEMS * PART_BYTES, ITEMS * WARPGROUPS, CLUSTER>;
+using Stages = FedRing<STAGES, ITEMS * PART_BYTES, ITEMS * WARPGROUPS>;
 using Tokens = Tile<T, TILE, 64>;
 using OwnTile = Tile<T, Shape::kOwn, 64>;
 using BiasTile = SnugTile<BIAS_T, Shape::kOwn, TILE>;
@@ -27,25 +24,11 @@ struct KeyStage {
 /// A block with one item too many does the last one twice.
 WARPKILN_INLINE SweepItem item_of(AttentionSize size, int part) {
   const u32 tiles = ceil_div(size.queries, Shape::kOwn);
-  const u32 groups = size.rows / CLUSTER;
-  u32 number = min(blockIdx.x / CLUSTER * ITEMS + part, size.batch * groups * size.heads * tiles - 1);
+  u32 number = min(blockIdx.x * ITEMS + part, size.batch * size.rows * size.heads * tiles - 1);
   const int tile = take_index(number, tiles);
-  const int row = take_index(number, groups) * CLUSTER + blockIdx.x % CLUSTER;
+  const int row = take_index(number, size.rows);
   const int head = take_index(number, size.heads);
   return {{int(number), row, head}, tile * Shape::kOwn};
-}
-
-WARPKILN_INLINE void feed_bias(BiasTile tile, const Heads<const BIAS_T>& bias, SweepItem item, int key,
-                               Barrier arrived) {
-  if constexpr (CLUSTER == 1) {
-    load_tokens<Shape>(tile, bias, {item.index.batch, 0, item.index.head}, {item.first_token, key}, {}, arrived);
-  } else if (u32(key) / TILE % CLUSTER == blockIdx.x % CLUSTER) {
-#pragma unroll
-    for (int block = 0; block < BiasTile::kBlocks; ++block)
-      tma_multicast<CLUSTER>(
-          tile.address + block * BiasTile::kBlockBytes, *bias.map,
-          {item.index.batch, 0, item.index.head, item.first_token, key + block * BiasTile::kBlockColumns}, arrived);
-  }
 }
 
 WARPKILN_INLINE void feed_own(Stages& ring, const Heads<const T>& heads, const SweepItem (&items)[ITEMS]) {
@@ -68,8 +51,8 @@ WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<con
 #pragma unroll
     for (int part = 0; part < ITEMS; ++part) {
       const KeyStage stage{address + part * PART_BYTES};
-      const HeadIndex index = items[part].index;
-      feed_bias(stage.bias(), in.bias, items[part], key, arrived);
+      const auto [index, first_query] = items[part];
+      load_tokens<Shape>(stage.bias(), in.bias, {index.batch, 0, index.head}, {first_query, key}, {}, arrived);
       load_tokens<Shape>(stage.keys(), in.k, index, {key, 0}, {}, arrived);
       load_tokens<Shape>(stage.values(), in.v, index, {key, 0}, {}, arrived);
     }
@@ -115,9 +98,7 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
 #pragma unroll
   for (int step = 0; step < D / 16; ++step) load_fragment<false>(queries[step], own_queries, warp_row, step);
   fence_async_proxy();
-  // The queries count as the tile before the first, and the gates as the one after the last.
-  const auto is_filled_again = [&](int key) { return key + (STAGES - 1) * TILE < in.size.keys; };
-  ring.release(0, is_filled_again(-TILE));
+  ring.release();
 
   RunningSoftmax softmax;
   Shape::Logits logits;
@@ -127,7 +108,7 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
     read_bias<Shape, false>(logits, stage.bias(), warp_row);
 #pragma unroll
     for (int index = 0; index < TILE / 2; ++index) logits[index] *= bias_factor;
-    Product::start(logits, queries, local_tile(stage.keys()), true);
+    Product::start(logits, queries, stage.keys(), true);
   };
   TileMask<Shape> tile_mask(mask, 0);
   KeyStage stage{acquire()};
@@ -140,14 +121,14 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
     tile_mask = {mask, key};
     const KeyStage last = stage;
     stage = {acquire()};
-    Product::start<true>(softmax.weighted, weights, local_tile(last.values()), true);
+    Product::start<true>(softmax.weighted, weights, last.values(), true);
     start_logits(stage);
     Product::finish<1>(softmax.weighted);
-    ring.release(1, is_filled_again(key - TILE));
+    ring.release(1);
     Product::finish(logits);
   }
   const OwnTile gates{acquire()};
-  Product::start<true>(softmax.weighted, weights, local_tile(stage.values()), true);
+  Product::start<true>(softmax.weighted, weights, stage.values(), true);
   Shape::Channels open;
 #pragma unroll
   for (int step = 0; step < D / 16; ++step) {

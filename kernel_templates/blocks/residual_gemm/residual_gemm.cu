@@ -19,8 +19,8 @@ using Chunk = ChunkProducts<Problem, BLOCK_N, NoPrologue>;
 
 constexpr int kChunks = ceil_div(K, Problem::kChunkDepth);
 constexpr int kEarlyChunks = kChunks < STAGES ? kChunks : STAGES;
-/// Whether the registers can hold all that the epilogue reads while the products run.
-constexpr bool kLoadsEarly = BLOCK_N <= (WARPGROUPS < 3 ? 96 : 32);
+/// What the epilogue reads is loaded while the products run, as far as there are registers.
+constexpr bool kLoadsScaleEarly = BLOCK_N <= (WARPGROUPS < 3 ? 128 : 32);
 
 /// What each block knows of a row, as [row, block] after the ring's barriers.
 struct Moments {
@@ -31,7 +31,30 @@ struct Moments {
     return shared_base() + Stage::kRingBytes + 256 + (row * CLUSTER + block) * sizeof(float4);
   }
 };
-static_assert(Stage::kRingBytes + 256 + Moments::kBytes == SHARED_BYTES, "the manifest disagrees with the kernel");
+
+/// A lane's share of a tile of x that is too wide for the registers. It waits in shared memory, after the moments.
+struct ParkedStream {
+  static constexpr int kBytes = PARKS_X ? BLOCK_M * BLOCK_N * sizeof(float) : 0;
+
+  static WARPKILN_INLINE u32 at(int group, int half, int piece) {
+    return Moments::at(BLOCK_M, 0) + ((4 * group + 2 * half + piece) * 2 * BLOCK_M + threadIdx.x) * sizeof(float4);
+  }
+  WARPKILN_INLINE void load(const float* matrix, u32 stride, const u32 (&rows)[2], GroupLayout layout) {
+#pragma unroll
+    for (int part = 0; part < BLOCK_N / 8; ++part) {
+      const int half = part / 2 % 2;
+      const float* const row = as_base(matrix + u64{rows[half]} * stride + layout.first() + part % 2 * layout.apart());
+      copy_async(at(part / 4, half, part % 2), row + part / 4 * 32, sizeof(float4));
+    }
+    commit_async_copies();
+  }
+  WARPKILN_INLINE float operator[](int index) const {
+    const float4 four = shared_at<float4>(at(index / 16, index / 2 % 2, index % 16 / 8));
+    return index % 8 < 4 ? (index % 2 == 0 ? four.x : four.y) : (index % 2 == 0 ? four.z : four.w);
+  }
+};
+static_assert(Stage::kRingBytes + 256 + Moments::kBytes + ParkedStream::kBytes == SHARED_BYTES,
+              "the manifest disagrees with the kernel");
 
 WARPKILN_INLINE void produce(Stage stage, const HopperOperands<Problem>& operands, int row, int column) {
   stage.fill_early(operands, kEarlyChunks, 0, column);
@@ -113,27 +136,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const bool exists[2] = {first_row + upper < rows, first_row + upper + 8 < rows};
   const u32 own[2] = {min(first_row + upper, rows - 1), min(first_row + upper + 8, rows - 1)};
   const u32 shared[2] = {Samples{samples, length}.shared_row(own[0]), Samples{samples, length}.shared_row(own[1])};
-  LaneMatrix<float, BLOCK_N> stream;
+  Either<PARKS_X, ParkedStream, LaneMatrix<float, BLOCK_N>> stream;
   LaneMatrix<T, BLOCK_N> gate;
   LaneMatrix<T, BLOCK_N> scale;
   LaneMatrix<T, BLOCK_N> shift;
-  const auto load_norm = [&] {
-    shift.load(shifts + column, norm_stride, shared);
-    scale.load(scales + column, norm_stride, shared);
-  };
   const float unit = __ldcg(range);
   const float of_rows[2] = {power<POWER>(__ldcg(bounds + own[0])), power<POWER>(__ldcg(bounds + own[1]))};
-  if constexpr (kLoadsEarly) {
-    stream.load(x + column, C, own, {x_is_interleaved != 0});
-    gate.load(gates + column, gate_stride, shared);
-    load_norm();
+  stream.load(x + column, C, own, {x_is_interleaved != 0});
+  gate.load(gates + column, gate_stride, shared);
+  shift.load(shifts + column, norm_stride, shared);
+  if constexpr (kLoadsScaleEarly) {
+    scale.load(scales + column, norm_stride, shared);
   } else {
 #pragma unroll
-    for (const u32 row : shared) {
-      prefetch_row<BLOCK_N>(gates + column + u64{row} * gate_stride);
-      prefetch_row<BLOCK_N>(shifts + column + u64{row} * norm_stride);
-      prefetch_row<BLOCK_N>(scales + column + u64{row} * norm_stride);
-    }
+    for (const u32 row : shared) prefetch_row<BLOCK_N>(scales + column + u64{row} * norm_stride);
   }
   Group::Products products = {};
   pin_registers(products[0]);
@@ -141,14 +157,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (lane_id() < BLOCK_N / 32) prefetch_to_l1(factors + column + 32 * lane_id());
   multiply(products, first, group.index);
 
+  if constexpr (PARKS_X) wait_async_copies<0>();
   Sums<BLOCK_N>& sums = products[0];
 #pragma unroll
   for (int part = 0; part < BLOCK_N / 32; ++part) {
     const int first_column = column + 32 * part;
-    if constexpr (!kLoadsEarly) {
-      reinterpret_cast<LaneMatrix<float, 32>*>(&stream)[part].load(x + first_column, C, own, {x_is_interleaved != 0});
-      reinterpret_cast<LaneMatrix<T, 32>*>(&gate)[part].load(gates + first_column, gate_stride, shared);
-    }
     const Eight<float> of_columns =
         *reinterpret_cast<const Eight<float>*>(factors + first_column + 8 * (lane_id() % 4));
 #pragma unroll
@@ -157,7 +170,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       sums[index] = fmaf(sums[index] * factor, gate[index], stream[index]);
     }
   }
-  if constexpr (!kLoadsEarly) load_norm();
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -171,6 +183,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       if (block < CLUSTER) send_to_block(block, Moments::at(upper + 8 * half, rank), moments, Moments::arrived());
     }
   }
+  if constexpr (!kLoadsScaleEarly) scale.load(scales + column, norm_stride, shared);
   LaneMatrix<float, BLOCK_N>::store(y + column, C, own, exists, [&](int index) { return sums[index]; },
                                     {y_is_interleaved != 0});
 

@@ -171,12 +171,9 @@ class TokenStack {
 }  // namespace
 
 Planner forward_planner() {
-  Planner planner = stack_planner({"scaled_gemm_hopper", "scaled_gemm_portable", "residual_gemm", "residual_norm",
-                                   "attention", "sample_attention", "attention_mask"},
-                                  [](PlanBuilder& builder) { TokenStack(builder).plan(); });
-  planner.variants.push_back(
-      {"in_fives", [](const OpScope& scope) { return scope.size("S") / max(scope.size("B"), 1) % 5 == 0; }});
-  return planner;
+  return stack_planner({"scaled_gemm_hopper", "scaled_gemm_portable", "residual_gemm", "residual_norm", "attention",
+                        "sample_attention", "attention_mask"},
+                       [](PlanBuilder& builder) { TokenStack(builder).plan(); });
 }
 
 }  // namespace warpkiln::detail::diffusion_transformer_plan

@@ -108,7 +108,6 @@ void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
   arguments.insert({{"lse", outputs.lse}, {"maximum", outputs.maximum}, {"scale_factor", scale_factor}});
   if (scale_factor && gated && suits_samples(builder)) {
     for (const char* fixed : {"WGMMA", "BIAS_IN_BASE_2", "PRECISION"}) statics.erase(fixed);
-    statics["IN_FIVES"] = builder.variant("in_fives");
     return builder.launch("sample_attention", statics, arguments);
   }
   statics.insert({{"GATED", gated}, {"EXACT_MAXIMUM", exact_maximum}, {"RESCALED", scale_factor.exists()}});
