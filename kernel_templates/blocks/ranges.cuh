@@ -26,6 +26,12 @@ WARPKILN_INLINE float product_factor(float weight_length) {
   return weight_bound(weight_length) / (kStoredLength * kStoredLength);
 }
 
+/// A bound needs no exact root, whose call would cost registers.
+WARPKILN_INLINE float fast_sqrt(float value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// On the length of scale * LN(x) + shift, where no scale exceeds 1.
 template <int WIDTH>
 WARPKILN_INLINE float normed_bound(float shift_length) {

@@ -88,11 +88,6 @@ WARPKILN_INLINE float fast_reciprocal(float value) {
   return value;
 }
 
-WARPKILN_INLINE float fast_sqrt(float value) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
-  return value;
-}
-
 inline constexpr float kLog2E = 1.4426950408889634F;
 
 /// sigmoid(value) and 1 - sigmoid(value), with no cancellation in the second when the first is near 1.

@@ -57,6 +57,28 @@ TEST_CASE_METHOD(FakeGpu, "a model packs each matrix once, keeps only the packed
   CHECK(run_at(in_turn, 512).at(1) == layer);
 }
 
+TEST_CASE_METHOD(FakeGpu, "Boltz-2's sampler makes its biases once, and runs each stack once a step", "[ops]") {
+  const fs::path file = files / "sampler.json";
+  Network::builtin("boltz2_sampler", {{"token_layers", 2}}).save(file);
+  const Outcome outcome = run_cli({"explain", file, "steps=7", "U=50", "A=416", "--arch=90", "--json"}, environment());
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  const auto explained = detail::JsonField::parse(outcome.out, "");
+  std::map<std::string, std::int64_t> runs;
+  for (const detail::JsonField& node : explained.at("networks").items().at(0).at("nodes").items())
+    runs[node.at("op").text()] += node.at("runs").integer();
+  CHECK(runs["stack_bias"] == 3);
+  CHECK(runs["block_modulation"] == 2 + 7);
+  CHECK(runs["diffusion_transformer"] == 7);
+  CHECK(runs["atom_transformer"] == 2 * 7);
+}
+
+TEST_CASE("a built-in network names a wrong name or parameter", "[ops]") {
+  CHECK_THAT(error_of([] { Network::builtin("boltz_sampler"); }), has("boltz2_sampler"));
+  CHECK_THAT(error_of([] { Network::builtin("boltz2_denoiser", {{"token_layer", 2}}); }), has("token_layers"));
+  CHECK_THAT(error_of([] { Network::builtin("boltz2_denoiser", {{"precision", "fp8"}}); }), has("tf32x3"));
+}
+
 TEST_CASE_METHOD(FakeGpu,
                  "the command line takes a network's file, and its bundle serves every length with no compiler",
                  "[ops]") {

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "network/stacked_names.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "warpkiln/warpkiln.hpp"
@@ -41,6 +42,17 @@ TEST_CASE_METHOD(WeightFiles, "a safetensors file gives its floats, whatever els
     CHECK(pair_in(each, "b") == std::vector{1.5F, -2.0F});
     CHECK(StateDict::load(each).names() == std::vector<std::string>{"b", "f", "h", "none", "step"});
   }
+}
+
+TEST_CASE("each pair of braces in a weight's name is a leading axis") {
+  using detail::network::StackedNames;
+  const StackedNames stacked("layers.{9..10}.{a,b.0,c}.weight");
+  CHECK(stacked.shape == std::vector<std::int64_t>{2, 3});
+  CHECK(stacked.names.at(1) == "layers.9.b.0.weight");
+  CHECK(stacked.names.at(5) == "layers.10.c.weight");
+  CHECK(StackedNames("plain").names == detail::Strings{"plain"});
+  CHECK_THAT(error_of([] { return StackedNames("w{3..1}"); }), has("{0..23}"));
+  CHECK_THAT(error_of([] { return StackedNames("w{0..999}{0..999}"); }), has("limit"));
 }
 
 TEST_CASE_METHOD(WeightFiles, "a bad safetensors file is named, with its fault") {

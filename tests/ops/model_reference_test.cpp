@@ -21,6 +21,7 @@ InputReader make_input(const std::string& name, std::int64_t columns) {
   const double seed = std::accumulate(name.begin(), name.end(), 0);
   if (name == "mask") return [=](std::int64_t index) { return wave(index, seed) > -0.5 && index / columns != 1; };
   if (name == "lengths") return [=](std::int64_t index) { return std::floor(4 * wave(index, seed) + 2.5); };
+  if (name == "token") return [=](std::int64_t index) { return std::floor(3 * wave(index, seed) + 2); };
   return [=](std::int64_t index) { return wave(index, seed); };
 }
 
@@ -84,9 +85,10 @@ struct Example {
   ReferenceInputs inputs;
 };
 
-std::vector<JsonField> examples() {
+std::vector<JsonField> examples(const Strings& fixtures = {"pair_stack.json", "diffusion.json", "msa.json",
+                                                           "windowed_attention.json"}) {
   std::vector<JsonField> all;
-  for (const char* fixture : {"pair_stack.json", "diffusion.json", "msa.json", "windowed_attention.json"}) {
+  for (const std::string& fixture : fixtures) {
     const fs::path file = source_dir() / "tests/ops/fixtures" / fixture;
     std::ranges::copy(JsonField::parse(read_text(file), file).items(), std::back_inserter(all));
   }
@@ -112,6 +114,10 @@ TEST_CASE("the structure models' references agree with PyTorch, in outputs and g
     check_probes({example, ""}, example.at("outputs"));
     check_probes({example, "_backward"}, example.at("gradients"));
   }
+}
+
+TEST_CASE("the references of the sampler's ops agree with PyTorch") {
+  for (const JsonField& example : examples({"stacks.json"})) check_probes({example, ""}, example.at("outputs"));
 }
 
 TEST_CASE("the structure models' reference gradients match finite differences") {

@@ -63,7 +63,8 @@ std::vector<OpCase> cases_and_widths(const OpDefinition& op) {
     if (position++ % 4 == 0 || full_run()) cases.push_back(std::move(each));
   }
   const char* width = find_named(op.schema().statics, "C") != nullptr ? "C" : "K";
-  if (find_named(op.schema().statics, width) == nullptr) return cases;
+  if (find_named(op.schema().statics, width) == nullptr || find_named(op.schema().statics, "dtype") == nullptr)
+    return cases;
   for (const DType dtype : {bf16, f32}) {
     for (const std::int64_t channels : {64, 128, 192, 256, 384, 512}) {
       const Params params{{width, channels}, {"dtype", dtype}};

@@ -1,3 +1,4 @@
+#include "ops/layers/params.hpp"
 #include "ops/library.hpp"
 #include "plan/memory.hpp"
 #include "support/catch.hpp"
@@ -36,6 +37,18 @@ void check_sharing(const Plan& plan, const CallSlots& slots, std::size_t skipped
       }
     }
   }
+}
+
+TEST_CASE("a norm reads x ahead of the launch before it only if x is the caller's") {
+  const auto reads_ahead = [](const Params& params) {
+    SizeValues sizes;
+    const Problem problem = Problem::make(Registry(op_library()).op("rms_norm"), params, &sizes);
+    return std::ranges::any_of(typical_plan(problem, sizes, {{90}, TuningBook()}).steps, [](const Step& step) {
+      return step.recipe.label.name == "modulate_rows" && flag_of(step.space.statics(), "X_IS_READY");
+    });
+  };
+  CHECK(reads_ahead({{"dtype", bf16}, {"has_cond", true}}));
+  CHECK_FALSE(reads_ahead({{"dtype", f32}, {"precision", "bf16"}, {"has_cond", true}}));
 }
 
 TEST_CASE("in every op, buffers share memory only if they are never needed together, whichever launch is empty") {
