@@ -4,7 +4,7 @@
 
 namespace warpkiln::test {
 
-// Compiling takes most of the time, so a section for each seed lets several processes share it.
+// A section for each seed lets several processes share the work.
 TEST_CASE_METHOD(Sandbox, "random networks give what their nodes give one by one, with each pass on and off") {
   const Runtime runtime(options());
   const detail::WorkStream stream;

@@ -134,10 +134,15 @@ class Interpreter {
     }
     if (!in.contains("index")) return view_of(node, x);
     const auto place = [&](std::int64_t row) { return std::llround(element(in["index"], 0, row)); };
-    return matrix_of(x.shape[0], x.shape[1], [&](std::int64_t row, std::int64_t column) {
-      if (node.op == "gather") return element(x, place(row), column);
-      return sum_over(x.shape[0], [&](std::int64_t from) { return place(from) == row ? element(x, from, column) : 0; });
-    });
+    const bool gathers = node.op == "gather";
+    HostArray y{x.shape, std::vector<double>(x.values.size())};
+    for (std::int64_t index = 0; index < std::ssize(x.values); ++index) {
+      const std::int64_t row = index / x.shape[1];
+      const std::int64_t column = index % x.shape[1];
+      y.values.at(static_cast<std::size_t>((gathers ? row : place(row)) * x.shape[1] + column)) +=
+          element(x, gathers ? place(row) : row, column);
+    }
+    return y;
   }
 
   const std::vector<WrittenNode>& nodes_;
