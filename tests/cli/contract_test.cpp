@@ -52,7 +52,31 @@ TEST_CASE_METHOD(Shell, "every command has help") {
     CHECK(help.status == 0);
     CHECK_THAT(help.out, has("warpkiln " + command) && has("--json"));
   }
-  CHECK(run({"--version"}).out == "warpkiln " + std::string(version()) + "\n");
+  CHECK(run({"help"}).out == overview.out);
+  CHECK(run({"help", "bundle", "create"}).out == run({"bundle", "create", "--help"}).out);
+  CHECK_THAT(complaint({"help", "compiel"}, 2), has("did you mean 'compile'"));
+}
+
+TEST_CASE_METHOD(Shell, "the version names the commit of a checkout") {
+  const std::string commit = fs::exists(source_dir() / ".git") ? R"( \([0-9a-f]{12,}(-modified)?\))" : "";
+  CHECK_THAT(run({"--version"}).out, Catch::Matches(fmt::format("warpkiln {}{}\n", version(), commit)));
+}
+
+TEST_CASE_METHOD(Shell, "bash completes commands, options and ops", "[ops]") {
+  const fs::path script = files.write("completion", run({"completion", "bash"}).out);
+  const auto completed = [&](const Strings& words) {
+    Strings command{"/bin/bash", "-c",
+                    R"(source "$0"; COMP_WORDS=(warpkiln "$@"); COMP_CWORD=$#; _warpkiln; printf %s "${COMPREPLY[*]}")",
+                    script};
+    command.insert(command.end(), words.begin(), words.end());
+    return run_program(command).out;
+  };
+  CHECK(completed({"tun"}) == "tune tuning");
+  CHECK(completed({"--json", "bundle", "cr"}) == "create");
+  CHECK(completed({"bundle", "create", "model.json", "--ar"}) == "--arch");
+  CHECK(completed({"verify", "triangle_mul"}) == "triangle_multiply triangle_multiply_backward");
+  CHECK(completed({"prewarm", ""}).empty());  // Which leaves it to the files.
+  CHECK_THAT(complaint({"completion", "fish"}, 2), has("zsh"));
 }
 
 TEST_CASE_METHOD(Shell, "list names the ops and templates, and describes one", "[ops]") {

@@ -75,6 +75,10 @@ using Commands = std::vector<Command>;
 
 /// In the order of `--help`.
 Commands all_commands();
+/// The words that may follow `prefix`, which is empty or a group's name and a space.
+Strings subcommands_of(const Commands& commands, const std::string& prefix);
+/// The commit that was built, or nothing if the source was not a git checkout.
+extern const char* const kCommit;
 
 /// Rows of cells as aligned columns.
 std::string format_columns(const std::vector<Strings>& rows, std::string_view indent = "");

@@ -11,8 +11,17 @@ Commands all_commands() {
   add(bundle_commands());
   add(cache_commands());
   add(tuning_commands());
-  add({worker_command()});
+  add({worker_command(), completion_command()});
   return commands;
+}
+
+Strings subcommands_of(const Commands& commands, const std::string& prefix) {
+  Strings names;
+  for (const Command& command : commands) {
+    if (command.name.starts_with(prefix) && command.name.find(' ', prefix.size()) == std::string::npos)
+      names.push_back(command.name.substr(prefix.size()));
+  }
+  return names;
 }
 
 }  // namespace warpkiln::cli

@@ -18,5 +18,6 @@ Command tune_command();
 Commands tuning_commands();
 Commands cache_commands();
 Command worker_command();
+Command completion_command();
 
 }  // namespace warpkiln::cli

@@ -15,6 +15,7 @@ constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 
 constexpr const char* kEnvironmentHelp =
+    "`warpkiln help COMMAND` gives a command's options and examples.\n"
     "Settings come from WARPKILN_* variables, such as WARPKILN_CACHE_DIR; `warpkiln doctor` shows those in force.\n"
     "Exit status: 0 done, 1 the work failed, 2 bad usage or input.";
 
@@ -51,15 +52,7 @@ void reject_unknown_command(const Commands& commands, const Strings& words) {
     if (word.starts_with('-')) continue;
     const Command* command = find_named(commands, group + word);
     if (command != nullptr && command->run) return;
-    if (command == nullptr) {
-      Strings known;
-      for (const Command& each : commands) {
-        if (each.name.starts_with(group) && each.name.find(' ', group.size()) == std::string::npos) {
-          known.push_back(each.name.substr(group.size()));
-        }
-      }
-      reject("{}", unknown_name("command", word, known));
-    }
+    if (command == nullptr) reject("{}", unknown_name("command", word, subcommands_of(commands, group)));
     group += word + " ";
   }
 }
@@ -81,10 +74,15 @@ void reject_unknown_option(const Commands& commands, const std::map<std::string,
 
 int run(Strings words, bool as_json) {
   const Commands commands = all_commands();
+  if (!words.empty() && words.front() == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
   reject_unknown_command(commands, words);
 
   CLI::App app("Warpkiln specialises CUDA kernels, compiles them with NVRTC, and keeps the results.", "warpkiln");
-  app.set_version_flag("--version", fmt::format("warpkiln {}", version()));
+  app.set_version_flag("--version",
+                       fmt::format("warpkiln {}{}", version(), *kCommit == 0 ? "" : fmt::format(" ({})", kCommit)));
   std::map<std::string, Strings> given;
   const Option json_option{"--json", Option::Kind::flag, "", "Print one JSON document on standard output"};
   add_option(app, json_option, given["--json"]);
