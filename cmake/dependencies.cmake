@@ -1,5 +1,9 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+# From fmt 12 on, its core.h has fmt::format only on request.
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(SQLite3 REQUIRED)

@@ -13,7 +13,7 @@ install_packages "${build_packages[@]}"
   install_packages python3-dev
 "$python" -m pip --version &>/dev/null || install_packages python3-pip
 install_nvrtc
-install_wheels wheel-build scikit-build-core==1.2.1 nanobind==3.1.0
+install_wheels wheel-build "${wheel_builders[@]}"
 
 options=("-Cbuild-dir=build-wheel-$tag" "-Ccmake.define.nanobind_DIR=$deps/wheel-build/nanobind/cmake")
 for option in "${cmake_options[@]}"; do options+=("-Ccmake.define.${option#-D}"); done

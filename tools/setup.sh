@@ -12,6 +12,7 @@ cmake_options=()
 build_packages=(g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config file:file dpkg-dev:dpkg-shlibdeps
   libfmt-dev libspdlog-dev nlohmann-json3-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev libdlpack-dev
   libcli11-dev)
+wheel_builders=(scikit-build-core==1.2.1 nanobind==3.1.0)
 
 heading() { printf '\n==> %s\n' "$*"; }
 

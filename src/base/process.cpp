@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -56,7 +57,7 @@ struct MainThreadExit {
 
 // No other thread can be watched this way, since its destructors also run when it simply ends.
 bool watch_main_thread() {
-  if (::gettid() != ::getpid()) return false;
+  if (::syscall(SYS_gettid) != ::getpid()) return false;
   thread_local const MainThreadExit at_exit;
   return true;
 }

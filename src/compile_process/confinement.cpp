@@ -19,7 +19,7 @@ struct Ruleset {
   std::uint64_t scopes;
 };
 
-long landlock_version() { return ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION); }
+long landlock_version() { return ::syscall(__NR_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION); }
 
 Ruleset everything_in(long version) {
   const int file_rights = 13 + (version >= 2 ? 1 : 0) + (version >= 3 ? 1 : 0) + (version >= 5 ? 1 : 0);
@@ -32,9 +32,9 @@ bool can_confine() { return landlock_version() >= 1; }
 
 void confine() {
   const Ruleset barred = everything_in(landlock_version());
-  const long rules = ::syscall(SYS_landlock_create_ruleset, &barred, sizeof(barred), 0);
+  const long rules = ::syscall(__NR_landlock_create_ruleset, &barred, sizeof(barred), 0);
   if (rules < 0 || ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      ::syscall(SYS_landlock_restrict_self, rules, 0) != 0) {
+      ::syscall(__NR_landlock_restrict_self, rules, 0) != 0) {
     throw std::system_error(errno, std::generic_category(), "Landlock failed");
   }
   ::close(static_cast<int>(rules));

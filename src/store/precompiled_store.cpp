@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -115,7 +116,7 @@ std::unique_ptr<PrecompiledStore::Draft> PrecompiledStore::draft(const Digest& k
   if (unknown || distrust(folder_) || draft->most_bytes < kLeastRoom) return nullptr;
   if (draft->lock_.emplace(*lock_file, key.prefix(), std::chrono::milliseconds(0)).timed_out()) return nullptr;
   // The process id keeps writers apart where locks do not.
-  const std::string path = folder_ / fmt::format("{}.{}-{}.partial", key.hex(), ::getpid(), ::gettid());
+  const std::string path = folder_ / fmt::format("{}.{}-{}.partial", key.hex(), ::getpid(), ::syscall(SYS_gettid));
   if (!FileDescriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644))) return nullptr;
   draft->path = path;
   return draft;

@@ -9,7 +9,7 @@ nb::object tuple_of(std::span<const std::int64_t> values) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(values)));
   if (!tuple.is_valid()) throw nb::python_error();
   for (std::size_t index = 0; index < values.size(); ++index) {
-    PyTuple_SET_ITEM(tuple.ptr(), index, nb::int_(values[index]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(index), nb::int_(values[index]).release().ptr());
   }
   return tuple;
 }

@@ -68,7 +68,8 @@ TorchOp::Arguments TorchOp::parse(const nb::tuple& args, const nb::dict& kwargs,
     reject("{} takes {} tensors by position, but was given {}; name the others", op, most_positional, args.size());
   }
   Arguments arguments;
-  for (std::size_t index = 0; index < args.size(); ++index) arguments[index] = PyTuple_GET_ITEM(args.ptr(), index);
+  for (std::size_t index = 0; index < args.size(); ++index)
+    arguments[index] = PyTuple_GetItem(args.ptr(), static_cast<Py_ssize_t>(index));
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(kwargs.ptr(), &position, &key, &value) != 0;) {

@@ -9,9 +9,9 @@ namespace {
 /// Whether `sequence` is a list or a tuple of `count` items. If so, they are appended.
 bool append_items(std::vector<nb::handle>& items, nb::handle sequence, std::size_t count) {
   if (!PyList_CheckExact(sequence.ptr()) && !PyTuple_CheckExact(sequence.ptr())) return false;
-  if (std::cmp_not_equal(PySequence_Fast_GET_SIZE(sequence.ptr()), count)) return false;
-  PyObject** first = PySequence_Fast_ITEMS(sequence.ptr());
-  items.insert(items.end(), first, first + count);
+  if (nb::len(sequence) != count) return false;
+  const auto item_at = PyList_CheckExact(sequence.ptr()) ? PyList_GetItem : PyTuple_GetItem;
+  for (Py_ssize_t index = 0; std::cmp_less(index, count); ++index) items.emplace_back(item_at(sequence.ptr(), index));
   return true;
 }
 

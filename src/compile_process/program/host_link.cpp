@@ -59,7 +59,7 @@ void report_crashes() {
 
 void end_with_host(int host_pid) {
   // A child that the host forked may keep the socket open, so the host itself is watched too.
-  const auto host = static_cast<int>(::syscall(SYS_pidfd_open, host_pid, 0));
+  const auto host = static_cast<int>(::syscall(__NR_pidfd_open, host_pid, 0));
   std::array<pollfd, 2> watched{{{kHostSocket, POLLRDHUP, 0}, {host, POLLIN, 0}}};
   const int milliseconds = host < 0 ? 100 : -1;  // Linux before 5.3 has no descriptors for processes.
   while (::kill(host_pid, 0) == 0 || errno != ESRCH) {

@@ -39,7 +39,7 @@ void leave_host_family() {
   if (::fork() > 0) ::_exit(0);
   ::setpgid(0, 0);  // A session of its own would also be scheduled apart from the host, whatever the host's priority.
   ::prctl(PR_SET_NAME, "warpkiln-nvrtc");
-  if (::syscall(SYS_close_range, 3, ~0U, 0) != 0) {  // Before Linux 5.9.
+  if (::syscall(__NR_close_range, 3, ~0U, 0) != 0) {  // Before Linux 5.9.
     for (long descriptor = ::sysconf(_SC_OPEN_MAX); descriptor >= 3; --descriptor)
       ::close(static_cast<int>(descriptor));
   }

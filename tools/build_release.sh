@@ -1,0 +1,97 @@
+#!/usr/bin/env bash
+# Builds what users install, into dist/release: one wheel for Python 3.12 and later, and an archive for C and C++ hosts.
+# Both carry their libraries, and run on glibc 2.28 or later. It needs micromamba, and no root.
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+arch=$(uname -m)
+[[ $arch == x86_64 ]] || die "it builds on x86_64 alone, and this is $arch"
+has_command micromamba || die "micromamba was not found; see https://mamba.readthedocs.io for how to install it"
+tools=$deps/release-tools
+libraries=$deps/release-libraries
+build=$PWD/build-release
+output=$PWD/dist/release
+# What ends up in the binaries, linked or as headers.
+shipped=(fmt libsqlite openssl zstd libhiredis spdlog nlohmann_json xxhash cli11 dlpack)
+
+# create_environment FOLDER ARGUMENT...: unless it was made with exactly these.
+create_environment() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/requirements" 2>/dev/null) != "$*" ]] || return 0
+  heading "Installing $folder"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$folder/requirements"
+}
+
+gather_notices() {
+  local package record folder
+  for package in "${shipped[@]}"; do
+    [[ $package != libsqlite ]] || continue  # It is in the public domain.
+    record=$(echo "$libraries/conda-meta/$package"-[0-9]*.json)
+    folder=$(python3 -c 'import json, sys; print(json.load(sys.stdin)["extracted_package_dir"])' <"$record")
+    cp -r "$folder/info/licenses" "$1/$package"
+  done
+  cp -r "$deps"/wheel-build/nanobind-*.dist-info/licenses "$1/nanobind"
+}
+
+build_wheel() {
+  python3 -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$build/wheel" \
+    -Cbuild-dir="$build" -Cwheel.py-api=cp312 -Ccmake.define.WARPKILN_WHEEL_EXTRAS="$build/extras/" \
+    "${cmake_options[@]/#-D/-Ccmake.define.}" .
+  auditwheel repair --plat "manylinux_2_28_$arch" --only-plat --wheel-dir "$output" "$build"/wheel/*.whl 2>"$build/audit.log" ||
+    die "auditwheel refused the wheel: $(tail -n 5 "$build/audit.log")"
+}
+
+# From the wheel's objects. The libraries get names of their own, so that a host's other versions cannot stand in.
+build_archive() {
+  local name library binary
+  configure "$build" -USKBUILD -DWARPKILN_INSTALL=ON -DCMAKE_INSTALL_LIBDIR=lib
+  cmake --build "$build" --target warpkiln warpkiln_cli
+  name=warpkiln-$("$build/bin/warpkiln" --version | cut -d ' ' -f 2)-linux-$arch
+  local root=$build/archive/$name
+  cmake --install "$build" --strip --prefix "$root" >/dev/null
+  cp -r "$libraries/include/dlpack" "$root/include"
+  cp -r "$build/extras/licenses" "$root/share/doc/warpkiln"
+  cp "$build"/extras/libhiredis.* "$root/lib"
+  for binary in "$root/bin/warpkiln" "$(realpath "$root/lib/libwarpkiln.so")"; do
+    for library in $(patchelf --print-needed "$binary" | grep -E '^lib(sqlite3|crypto|zstd)\.'); do
+      cp "$libraries/lib/$library" "$root/lib/warpkiln-$library"
+      patchelf --set-soname "warpkiln-$library" "$root/lib/warpkiln-$library"
+      patchelf --replace-needed "$library" "warpkiln-$library" "$binary"
+    done
+    # shellcheck disable=SC2016  # The loader expands it.
+    patchelf --set-rpath '$ORIGIN/../lib' "$binary"
+  done
+  tar --create --gzip --owner=0 --group=0 --file "$output/$name.tar.gz" --directory "$build/archive" "$name"
+}
+
+create_environment "$tools" python=3.12 pip cmake ninja patchelf auditwheel 'kernel-headers_linux-64>=6'
+# OpenSSL reads its configuration, which can load code, from under its prefix. So that is a folder that only root owns.
+# SQLite's build 100 and up is the one without ICU. Later versions of fmt warn at each call.
+create_environment "$libraries" --relocate-prefix /opt/warpkiln gxx_linux-64=13 sysroot_linux-64=2.28 libcurl \
+  "${shipped[@]}" 'libsqlite[build_number=">=100"]' 'fmt<11'
+export PATH=$tools/bin:$PATH
+install_nvrtc
+install_wheels wheel-build "${wheel_builders[@]}"
+
+export CXX=$libraries/bin/$arch-conda-linux-gnu-c++ CMAKE_BUILD_PARALLEL_LEVEL=$cores PYTHONPATH=$deps/wheel-build
+# The sysroot's kernel headers are too old for Landlock, whose presence is tested at run time.
+export CXXFLAGS="-ffile-prefix-map=$PWD/= -isystem $tools/$arch-conda-linux-gnu/sysroot/usr/include"
+# The shared fmt would need a newer libstdc++ than such systems have.
+CXXFLAGS+=' -DFMT_HEADER_ONLY'
+export LDFLAGS='-static-libstdc++ -pthread -Wl,--as-needed' LD_LIBRARY_PATH=$libraries/lib
+cmake_options+=("-DCMAKE_PREFIX_PATH=$libraries" "-Dnanobind_DIR=$deps/wheel-build/nanobind/cmake")
+rm -rf "$output" "$build"/{archive,extras,wheel}
+mkdir -p "$output" "$build/extras/licenses"
+gather_notices "$build/extras/licenses"
+# It is opened only when a remote needs it, so auditwheel cannot see it.
+cp "$libraries/lib/$(patchelf --print-soname "$libraries/lib/libhiredis.so")" "$build/extras"
+
+heading "Building the wheel"
+build_wheel
+heading "Building the archive"
+build_archive
+printf '%s\n' "$output"/*
