@@ -105,7 +105,7 @@ std::string_view text_view(nb::handle text) {
   return {data, static_cast<std::size_t>(size)};
 }
 
-std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }
+std::string class_of(nb::handle object) { return nb::str(object.type().attr("__name__")).c_str(); }
 
 Value value_from(nb::handle object) {
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
