@@ -15,7 +15,7 @@ usage: pairformer_host [OPTION...] (LENGTH... | --inputs FILE)
   --seed N         of random weights and inputs (0)
   --inputs FILE    safetensors with s, z, mask and pair_mask; without it the inputs are random
   --outputs FILE   write s and z after the first pass
-  --pair DTYPE     bf16 (the default), f16 or f32
+  --pair DTYPE     bf16, f16 or f32; by default z is f32 and its products are bf16
   --single DTYPE   f32 (the default), bf16 or f16
   --passes N       to time at each length (5)
   --one-stream     keep the single track on the pair track's stream
@@ -26,7 +26,8 @@ struct Request {
   std::optional<std::string> weights, prefix, inputs, outputs;
   std::optional<std::int64_t> blocks;
   std::int64_t seed = 0, passes = 5;
-  warpkiln::DType pair = warpkiln::bf16, single = warpkiln::f32;
+  std::optional<warpkiln::DType> pair;
+  warpkiln::DType single = warpkiln::f32;
   bool one_stream = false, profile = false;
   std::vector<std::int64_t> lengths;
 
@@ -41,7 +42,8 @@ struct Request {
       else if (name == "--blocks") blocks = number(name, value(), 1, 1024);
       else if (name == "--seed") seed = number(name, value(), 0, INT64_MAX);
       else if (name == "--passes") passes = number(name, value(), 1, 10'000);
-      else if (name == "--pair" || name == "--single") (name == "--pair" ? pair : single) = dtype(value());
+      else if (name == "--pair") pair = dtype(value());
+      else if (name == "--single") single = dtype(value());
       else if (name == "--one-stream" || name == "--profile") (name == "--profile" ? profile : one_stream) = true;
       else if (name.starts_with("-")) throw UsageError(name + " is not an option");
       else lengths.push_back(number("a length", name, 1, 32768));

@@ -31,7 +31,7 @@ class Trunk {
     network.input("mask", warpkiln::f32, {1, length});
     network.input("pair_mask", warpkiln::f32, {1, length, length});
     s_ = network.input("s", request.single, {1, length, 384});
-    z_ = network.input("z", request.pair, {1, length, length, 128});
+    z_ = network.input("z", request.pair.value_or(warpkiln::f32), {1, length, length, 128});
     block_ = layers + "0.";
     do {
       add_block();
@@ -71,8 +71,10 @@ class Trunk {
                                              : "the file holds several Pairformers; give --prefix one of" + choices);
   }
 
-  warpkiln::Symbol add(const std::string& layer, const char* op, warpkiln::Symbols tensors,
-                       const warpkiln::Params& attributes, const std::vector<Weight>& layer_weights) {
+  warpkiln::Symbol add(const std::string& layer, const char* op, warpkiln::Symbols tensors, warpkiln::Params attributes,
+                       const std::vector<Weight>& layer_weights) {
+    const bool is_on_pairs = std::ranges::any_of(tensors, [&](const auto& tensor) { return tensor.second == z_; });
+    if (is_on_pairs && !request_.pair) attributes["precision"] = "bf16";
     for (const auto& [tensor, key, shape] : layer_weights) {
       const std::string& name = *used_.insert(block_ + (key.starts_with(".") ? layer + key : key)).first;
       tensors[tensor] = network.weight(name, warpkiln::f32, shape);

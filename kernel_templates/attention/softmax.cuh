@@ -3,14 +3,33 @@
 
 #include "attention/shape.cuh"
 
-/// A lane's two queries.
-struct RunningSoftmax {
+/// A lane's two queries. With `SUMS_BY_PRODUCT`, eight columns of ones stand beside the values, so that the matrix
+/// cores sum the weights.
+template <bool SUMS_BY_PRODUCT>
+struct Softmax {
   static constexpr float kNoKey = -3e38F;     // Finite, so that differences with it are never NaN.
   static constexpr float kLargestSum = 4096;  // Of a tile's weights, before the maximum must be raised.
 
   float maximum[2] = {kNoKey, kNoKey};
   float sum[2] = {};  // Over this lane's keys alone, until `close`.
-  Shape::Channels weighted = {};
+  float weighted[PADDED_D / 2 + 4 * SUMS_BY_PRODUCT] = {};
+
+  WARPKILN_INLINE Shape::Channels& channels() { return reinterpret_cast<Shape::Channels&>(weighted); }
+
+  /// Whether all of the warp's weights can be summed without overflow; and with `need_some`, whether each query also
+  /// has some that are far from underflow.
+  static WARPKILN_INLINE bool are_in_range(const Shape::Weights& weights, bool need_some = false) {
+    // Added to a weight's bits, these set its top bit from infinity on in f16, or from 2^60 and 2^-60 on in bf16.
+    constexpr u32 kTooLarge = 0x10001 * (0x8000 - (is_same<T, f16> ? 0x7C00 : (127 + 60) << 7));
+    constexpr u32 kLargeEnough = 0x10001 * (0x8000 - ((127 - 60) << 7));
+    u32 largest[2] = {};
+#pragma unroll
+    for (int word = 0; word < TILE / 4; ++word)
+      asm("max.u16x2 %0, %0, %1;" : "+r"(largest[word % 2]) : "r"(weights[word / 4][word % 4]));
+    u32 faults = (largest[0] + kTooLarge) | (largest[1] + kTooLarge);
+    if (need_some) faults |= ~((largest[0] + kLargeEnough) & (largest[1] + kLargeEnough));
+    return __all_sync(~0U, (faults & 0x80008000) == 0);
+  }
 
   /// Turns a tile's products into weights. Any shift of the logits gives the same softmax, so unless the maximum is an
   /// output it is raised only when the weights grow too large for it.
@@ -67,7 +86,8 @@ struct RunningSoftmax {
       maximum[half] = raised;
       sum[half] *= shrink;
 #pragma unroll
-      for (int index = 0; index < PADDED_D / 4; ++index) weighted[index / 2 * 4 + 2 * half + index % 2] *= shrink;
+      for (int index = 0; index < sizeof(weighted) / 8; ++index)
+        weighted[index / 2 * 4 + 2 * half + index % 2] *= shrink;
     }
   }
 
@@ -75,7 +95,7 @@ struct RunningSoftmax {
     float share[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      sum[half] = quad_sum(sum[half]);
+      sum[half] = SUMS_BY_PRODUCT ? weighted[sizeof(weighted) / 4 - 4 + 2 * half] : quad_sum(sum[half]);
       share[half] = sum[half] == 0 ? 0.0F : fast_reciprocal(sum[half]);
     }
 #pragma unroll
@@ -83,12 +103,22 @@ struct RunningSoftmax {
   }
 };
 
+using RunningSoftmax = Softmax<false>;
+
+/// Fills shared memory with the ones that a `Softmax<true>` needs. The block must then synchronise.
+template <int BYTES>
+WARPKILN_INLINE void write_ones(u32 address) {
+  for (int at = 4 * threadIdx.x; at < BYTES; at += 4 * THREADS) shared_at<u32>(address + at) = pack_pair<T>(1, 1);
+  fence_async_proxy();
+}
+
 struct SoftmaxOutputs {
   float* lse;
   float* maximum;
   float2* statistics;
 
-  WARPKILN_INLINE void write(const RunningSoftmax& softmax, const Own& own, AttentionSize size) const {
+  template <bool SUMS_BY_PRODUCT>
+  WARPKILN_INLINE void write(const Softmax<SUMS_BY_PRODUCT>& softmax, const Own& own, AttentionSize size) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!own.exists(half) || lane_id() % 4 != 0) continue;

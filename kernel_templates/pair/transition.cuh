@@ -1,5 +1,6 @@
-// What the fused transition and its backward share. The weights are too large to stay in shared memory, so a persistent
-// block streams them through a ring, CHUNK hidden channels at a time, once for every 64 WARPGROUPS rows.
+// What the conditioned transition and the transition's backward share. The weights are too large to stay in shared
+// memory, so a persistent block streams them through a ring, CHUNK hidden channels at a time, once for every 64
+// WARPGROUPS rows.
 #pragma once
 
 #include "device/band/panel.cuh"

@@ -33,7 +33,7 @@ class CallReader {
     key.push_back(static_cast<std::int64_t>(network_.callee_index(task.node)));
     layouts_.clear();
     for (Use& use : task.uses) {
-      const auto& [port, storage, view] = *use.operand;
+      const auto& [port, storage, view, replaces] = *use.operand;
       use.slot = callee.op ? callee.op->slot_of(port) : argument_named(*callee.kernel, port).slot;
       const Layout& layout = layouts_.emplace_back(
           Layout{evaluate(view.shape, schedule_.sizes.data()), evaluate(view.strides, schedule_.sizes.data()),

@@ -33,6 +33,7 @@ struct Operand {
   std::string port;
   std::size_t storage = kNone;
   View view{};
+  std::string replaces{};  // For a result, the port of an input whose memory it may have.
 
   DType dtype() const { return view.dtype(); }
   const Exprs& shape() const { return view.shape; }

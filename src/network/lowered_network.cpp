@@ -34,6 +34,7 @@ LoweredNetwork::LoweredNetwork(const std::shared_ptr<Engine>& engine, const Netw
     prune(flow_);
     if (options.hoist) hoist(flow_);
     if (options.fuse) fuse(flow_, rules.fusions);
+    if (options.fuse && rules.regroup != nullptr) rules.regroup(flow_);
     lower(flow_, rules.glue, engine->registry());
     list_host_tensors();
     find_callees();

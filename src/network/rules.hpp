@@ -30,6 +30,8 @@ using Fusion = std::optional<Node> (*)(const Node& producer, const Node& consume
 struct NetworkRules {
   std::span<const network::Glue> glue{};
   std::span<const network::Fusion> fusions{};  // Earlier ones are tried first.
+  /// Runs after those, for fusions that cut nodes into parts before they join them.
+  void (*regroup)(network::Dataflow& flow) = nullptr;
 };
 
 }  // namespace warpkiln::detail

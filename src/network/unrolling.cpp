@@ -1,6 +1,7 @@
 #include "network/unrolling.hpp"
 
 #include <bit>
+#include <numeric>
 
 #include "warpkiln/tensor.hpp"
 
@@ -24,6 +25,7 @@ class Unroller {
       if (kind == Storage::Kind::weight) schedule_.buffers[add_buffer(storage)].home = Buffer::Home::weights;
     }
     add_body(0, 0);
+    if (network_.options().reuse_memory) work_in_place();
     place_outputs();
     return std::move(schedule_);
   }
@@ -140,6 +142,43 @@ class Unroller {
       } else if (value_of(node.is_needed) != 0) {
         within_node(node.name, [&] { node.check ? node.check->enforce(slots_.data()) : add_launch(index); });
       }
+    }
+  }
+
+  /// A host's tensor may be overwritten only if an output replaces it.
+  bool may_overwrite(const Buffer& buffer) const {
+    return buffer.home == Buffer::Home::workspace || (buffer.home == Buffer::Home::host && buffer.offset == 0 &&
+                                                      network_.host_tensors()[buffer.host_tensor].output != kNone);
+  }
+
+  /// Gives each result the buffer of the input that it may replace, where nothing reads that input afterwards.
+  void work_in_place() {
+    std::vector<Buffer>& buffers = schedule_.buffers;
+    std::vector<std::size_t> merged_into(buffers.size());
+    std::iota(merged_into.begin(), merged_into.end(), 0);
+    std::vector<bool> is_output(buffers.size());
+    for (const Operand& output : flow_.outputs) is_output[place_of(output).buffer] = true;
+    for (std::size_t index = 0; index < schedule_.tasks.size(); ++index) {
+      std::vector<Use>& uses = schedule_.tasks[index].uses;
+      for (Use& use : uses) use.buffer = merged_into[use.buffer];
+      for (Use& result : uses) {
+        if (result.operand == nullptr || result.operand->replaces.empty()) continue;
+        const Use& input =
+            *std::ranges::find(uses, result.operand->replaces, [](const Use& use) { return use.operand->port; });
+        Buffer& old = buffers[input.buffer];
+        Buffer& made = buffers[result.buffer];
+        if (old.last_user != index || is_output[input.buffer] || !may_overwrite(old) || old.bytes != made.bytes ||
+            std::ranges::count(uses, input.buffer, &Use::buffer) > 1) {
+          continue;
+        }
+        old.last_user = made.last_user;
+        is_output[input.buffer] = is_output[result.buffer];
+        made.bytes = 0;
+        result.buffer = merged_into[result.buffer] = input.buffer;
+      }
+    }
+    for (Place& place : places_) {
+      if (place.buffer != kNone) place.buffer = merged_into[place.buffer];
     }
   }
 

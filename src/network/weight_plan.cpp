@@ -27,7 +27,7 @@ std::vector<bool> find_varying_reads(const Dataflow& flow) {
     return std::ranges::none_of(value.slots(), [&](std::size_t slot) { return slot_varies[slot]; });
   };
   for (const Node& node : flow.nodes) {
-    for (const auto& [port, storage, view] : node.inputs) {
+    for (const auto& [port, storage, view, replaces] : node.inputs) {
       if (node.kind != Node::Kind::op || !is_fixed(view.address.value()) || !is_fixed(view.elements())) {
         varies[storage] = true;
       }

@@ -38,6 +38,12 @@
   X(centre_and_rotate)            \
   X(rigid_align)
 
+// The parts into which a network cuts the triangle ops, so that it can join them with their neighbours.
+#define WARPKILN_STAGE_OPS(X) \
+  X(pair_rows)                \
+  X(pair_contraction)         \
+  X(pair_attention)
+
 namespace warpkiln::detail {
 
 // Each op has two namespaces of its own, so that its files can use plain names and still be compiled with others.
@@ -51,6 +57,7 @@ namespace warpkiln::detail {
   }
 WARPKILN_DESCRIBED_OPS(WARPKILN_DECLARE_OP)
 WARPKILN_INFERENCE_OPS(WARPKILN_DECLARE_OP)
+WARPKILN_STAGE_OPS(WARPKILN_DECLARE_OP)
 #undef WARPKILN_DECLARE_OP
 
 }  // namespace warpkiln::detail

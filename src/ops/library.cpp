@@ -25,6 +25,11 @@ std::shared_ptr<const OpDefinition> inference_op() {
   return make_inference_op(kDescribe(), kPlanner());
 }
 
+template <auto kDescribe, auto kPlanner>
+std::shared_ptr<const OpDefinition> stage_op() {
+  return make_stage_op(kDescribe(), kPlanner());
+}
+
 template <Front (*kFront)(), int kDerivatives>
 std::shared_ptr<const OpDefinition> polynomial_op() {
   return make_polynomial_op(kFront(), kDerivatives);
@@ -38,12 +43,15 @@ std::shared_ptr<const OpDefinition> polynomial_op() {
 
 #define WARPKILN_INFERENCE_ENTRY(name) OpEntry{#name, inference_op<name##_op::describe, name##_plan::forward_planner>},
 
+#define WARPKILN_STAGE_ENTRY(name) OpEntry{#name, stage_op<name##_op::describe, name##_plan::forward_planner>, true},
+
 std::span<const OpEntry> op_library() {
   // clang-format off
   static constexpr std::array kOps{
       WARPKILN_DESCRIBED_OPS(WARPKILN_ENTRIES)
       WARPKILN_INFERENCE_OPS(WARPKILN_INFERENCE_ENTRY)
-      OpEntry{"elementwise", make_elementwise},
+      WARPKILN_STAGE_OPS(WARPKILN_STAGE_ENTRY)
+      OpEntry{"elementwise", make_elementwise, true},
       OpEntry{"segmented_polynomial", polynomial_op<segmented_polynomial_front, 0>},
       OpEntry{"tensor_product", polynomial_op<tensor_product_front, 0>},
       OpEntry{"tensor_product_backward", polynomial_op<tensor_product_front, 1>},

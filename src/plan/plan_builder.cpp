@@ -99,6 +99,16 @@ ConfigSpace PlanBuilder::next_space(const std::string& template_name, const Para
   return {kernel, statics, context_.target, problem_.pins_for(*kernel, plan_.steps.size(), context_)};
 }
 
+bool PlanBuilder::can_launch(const std::string& template_name, const Params& statics) const {
+  const auto kernel = op().kernel(template_name);
+  const auto is_too_large = [&](const ParamSpec& spec) {
+    return spec.kind == ParamSpec::Kind::integer && statics.contains(spec.name) &&
+           integer_of(statics, spec.name) > spec.max;
+  };
+  return std::ranges::none_of(kernel->manifest.schema.statics, is_too_large) &&
+         !ConfigSpace(kernel, statics, context_.target).configs().empty();
+}
+
 Params PlanBuilder::next_config(const std::string& template_name, const Params& statics, const Arguments& sizes) const {
   const ConfigSpace space = next_space(template_name, statics);
   return context_.book.choose(space, bucket_sizes(space.kernel(), sizes)).config;

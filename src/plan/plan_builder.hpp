@@ -29,6 +29,8 @@ class PlanBuilder : public OpScope {
   /// A template's argument `independent` takes no value: it is set where the launch can run beside those before it.
   void launch(const std::string& template_name, const Params& statics, const Arguments& arguments,
               Phase phase = Phase::run);
+  /// Whether the template takes these statics, and has a config for them on the target.
+  bool can_launch(const std::string& template_name, const Params& statics) const;
   /// The config that the next launch would have, for a buffer whose size depends on it.
   Params next_config(const std::string& template_name, const Params& statics, const Arguments& sizes) const;
   /// Runs `plan` with other views for some of the op's tensors.

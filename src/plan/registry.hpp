@@ -13,6 +13,7 @@ namespace warpkiln::detail {
 struct OpEntry {
   std::string_view name;
   std::shared_ptr<const OpDefinition> (*make)();
+  bool is_for_networks = false;  // Frameworks get no function for it.
 };
 
 /// The ops and templates that one runtime knows by name. Each is built when first asked for.

@@ -1,15 +1,17 @@
-// o = softmax(scale q k^T + bias, masked) v in bf16, with as little as can be between the exponentials.
+// o = softmax(scale q k^T + bias, masked) v in 16 bits, with as little as can be between the exponentials.
 //
-// bf16 has the range of fp32, so weights are 2^logit, with no maximum taken off, for as long as their sum stays in
-// range; from then on a warp keeps a running maximum. The matrix cores add the mask. An item is some tiles of 64
-// queries in some rows of one head: its first stage holds the queries, and each later one a tile of keys.
+// The matrix cores add the mask and sum the weights. An item is some tiles of 64 queries in some rows of one head: its
+// first stage holds the queries, and each later one a tile of keys.
 #include "attention/softmax.cuh"
 #include "device/fed_ring.cuh"
 
 using Stages = FedRing<STAGES, STAGE_BYTES, WARPGROUPS>;
 using Tokens = Shape::Streamed;
 using BiasTile = SnugTile<BIAS_T, kWarpgroupRows, TILE>;
-static_assert(Stages::kThreads == THREADS && Stages::kBytes == SHARED_BYTES, "the manifest disagrees with the core");
+inline constexpr int kOnesOffset = STAGES * STAGE_BYTES + 1024;
+inline constexpr int kOnesBytes = 16 * Tokens::kRowBytes;
+static_assert(Stages::kThreads == THREADS && kOnesOffset + kOnesBytes == SHARED_BYTES,
+              "the manifest disagrees with the core");
 
 inline constexpr bool kMasked = Shape::kMasking == Masking::replace;
 inline constexpr int kTermBytes = 2 * (TILE + kMaskPitch);
@@ -107,39 +109,72 @@ WARPKILN_INLINE void start_logits(Shape::Logits& logits, const Shape::Tokens& qu
                                   Tokens keys, u32 terms) {
   Product::start(logits, queries, keys, false);
   if constexpr (kMasked) {
-    wgmma<T, true>(logits, first_of_depth, terms / 16 | 1 << 16 | u64{1} << 32, true);
+    wgmma<bf16, true>(logits, first_of_depth, terms / 16 | 1 << 16 | u64{1} << 32, true);
     wgmma_commit();
   }
 }
 
-struct LateSoftmax : RunningSoftmax {
-  bool shifted = false;
+/// Starts weighted += weights [values, ones]. The ones are the tile's next block of columns, wherever the tile lies.
+template <int COUNT>
+WARPKILN_INLINE void start_weighted(float (&weighted)[COUNT], const Shape::Weights& weights, Tokens values) {
+  pin_registers(weighted);
+#pragma unroll
+  for (int word = 0; word < TILE / 4; ++word) asm volatile("" ::"r"(weights[word / 4][word % 4]) : "memory");
+  wgmma_begin();
+  const u32 to_ones = shared_base() + kOnesOffset - values.address - Tokens::kBlockBytes;
+#pragma unroll
+  for (int step = 0; step < TILE / 16; ++step) {
+    const u64 usual = wgmma_descriptor<true>(values, step);
+    wgmma<T, true>(weighted, weights[step], usual >> 32 << 32 | (u32(usual) + ((to_ones - step * kOnesBytes) << 12)),
+                   true);
+  }
+  wgmma_commit();
+}
+
+/// Any shift of the logits gives the same softmax, so a warp keeps the one that it has for as long as its weights stay
+/// in range. bf16 has the range of f32, and starts with none at all.
+struct LateSoftmax : Softmax<true> {
+  /// While a query has met only masked keys, which then count, no shift will do.
+  enum Shift { zero, kept, unknown };
+  Shift shift = is_same<T, bf16> ? zero : unknown;
 
   WARPKILN_INLINE LateSoftmax() { maximum[0] = maximum[1] = 0; }
 
   WARPKILN_INLINE void take(Shape::Weights& weights, Shape::Logits& products, const Shape::Logits& bias, float scale,
                             u32 terms, bool first, int keys_left) {
     pin_registers(products);
-    bool raise = false;
-    if (!shifted && (kMasked || keys_left >= TILE)) {
-      float total[2] = {sum[0], sum[1]};
-      Shape::Logits powers;
-#pragma unroll
-      for (int index = 0; index < TILE / 2; ++index) {
-        powers[index] = fast_exp2(fmaf(products[index], scale * kLog2E, bias[index]));
-        total[half_of_sum(index)] += powers[index];
+    if (kMasked || keys_left >= TILE) {
+      if (is_same<T, bf16> && shift == zero) {
+        if (try_weights<false>(weights, products, bias, scale, first)) return;
+      } else if (shift == kept) {
+        if (try_weights<true>(weights, products, bias, opaque(scale), false)) return;
       }
-      Product::chain(weights, powers);
-      if (__all_sync(~0U, fminf(total[0], total[1]) > 0x1p-60F && total[0] + total[1] < 0x1p60F)) {
-        sum[0] = total[0];
-        sum[1] = total[1];
-        return;
-      }
-      raise = true;
     }
     if (first) maximum[0] = maximum[1] = kNoKey;
-    shifted = true;
-    RunningSoftmax::take<false>(weights, products, bias, opaque(scale), {terms, keys_left}, raise || first);
+    const TileMask<Shape> mask(terms, keys_left);
+    mask.add_terms(products, opaque(scale), bias);
+    if (!mask.keeps_all()) {
+      asm volatile("");
+      mask.replace_masked(products, kMaskedLogit);
+      mask.replace_absent(products, -infinity());
+    }
+    raise_maximum(products);
+    float unused[2];
+    weigh(weights, unused, products);
+    shift = __all_sync(~0U, fminf(maximum[0], maximum[1]) > kMaskedLogit / 2) ? kept : unknown;
+  }
+
+  template <bool SHIFTED>
+  WARPKILN_INLINE bool try_weights(Shape::Weights& weights, const Shape::Logits& products, const Shape::Logits& bias,
+                                   float scale, bool need_some) const {
+    Shape::Logits powers;
+#pragma unroll
+    for (int index = 0; index < TILE / 2; ++index) {
+      const float logit = fmaf(products[index], scale * kLog2E, bias[index]);
+      powers[index] = fast_exp2(SHIFTED ? logit - maximum[half_of_sum(index)] : logit);
+    }
+    Product::chain(weights, powers);
+    return are_in_range(weights, need_some);
   }
 
   /// Or the logits of the first try are kept, in registers that are needed.
@@ -154,7 +189,7 @@ WARPKILN_INLINE void attend(LateSoftmax (&softmax)[ROWS], Stages& ring, const Sh
   const int warp_row = threadIdx.x / 32 % 4 * 16;
   const int tile = L::tile_of(warpgroup);
   const int first_row = L::first_row_of(warpgroup);
-  const u32 one = lane_id() % 4 == 0 ? pack_pair<T>(1, 0) : 0;
+  const u32 one = lane_id() % 4 == 0 ? pack_pair<bf16>(1, 0) : 0;
   Fragment first_of_depth = {one, one, 0, 0};
 #pragma unroll
   for (u32& word : first_of_depth) asm volatile("" : "+r"(word));
@@ -179,7 +214,7 @@ WARPKILN_INLINE void attend(LateSoftmax (&softmax)[ROWS], Stages& ring, const Sh
     Product::finish(logits);
   };
   const auto start_values = [&](int row, L from) {
-    Product::start<true>(softmax[row].weighted, weights, from.values(first_row + row), true);
+    start_weighted(softmax[row].weighted, weights, from.values(first_row + row));
   };
   stage = {ring.acquire()};
   start_row(0);
@@ -221,7 +256,7 @@ WARPKILN_INLINE void make_item(Stages& ring, const Shape::Inputs& in, const Head
     const HeadIndex index{item.index.batch, item.index.row + L::first_row_of(warpgroup) + row, item.index.head};
     const Own own{index, upper, index.row < in.size.rows ? in.size.queries : 0};
     softmax[row].close();
-    own.store(o, softmax[row].weighted);
+    own.store(o, softmax[row].channels());
     if (statistics != nullptr) SoftmaxOutputs{nullptr, nullptr, statistics}.write(softmax[row], own, in.size);
   }
 }
@@ -229,6 +264,7 @@ WARPKILN_INLINE void make_item(Stages& ring, const Shape::Inputs& in, const Head
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper(const __grid_constant__ TensorMap q_map, WARPKILN_ATTENTION_PARAMETERS,
                      WARPKILN_HEADS_PARAMETERS(T, o), float2* statistics) {
+  write_ones<kOnesBytes>(shared_base() + kOnesOffset);
   Stages ring;
   follow_earlier_kernels();
   const auto in = WARPKILN_ATTENTION_INPUTS(&q_map);

@@ -1,6 +1,6 @@
 // o = sigmoid(gate) * softmax(scale q k^T + bias, masked) v, for the few rows that the samples of a structure make.
 //
-// All the work is about one wave, so a block takes only ITEMS runs of queries, each of one head. The bias is what the
+// A block takes ITEMS runs of queries at a time, each of one head. The bias is what the
 // products start from, which spares its registers. The ring's first stage holds the queries, each later one a tile of
 // keys, and the last the gates. Every stage has a part for each item.
 #include "attention/softmax.cuh"
@@ -21,10 +21,21 @@ struct KeyStage {
   WARPKILN_INLINE BiasTile bias() const { return {keys()[2].address}; }
 };
 
+WARPKILN_INLINE u32 item_count(AttentionSize size) {
+  return size.batch * size.rows * size.heads * ceil_div(size.queries, Shape::kOwn);
+}
+
+/// Calls `visit` with the number of the first item of each of this block's turns.
+template <class Visit>
+WARPKILN_INLINE void for_each_turn(AttentionSize size, Visit visit) {
+#pragma unroll 1
+  for (u32 first = blockIdx.x * ITEMS; first < item_count(size); first += gridDim.x * ITEMS) visit(first);
+}
+
 /// A block with one item too many does the last one twice.
-WARPKILN_INLINE SweepItem item_of(AttentionSize size, int part) {
+WARPKILN_INLINE SweepItem item_of(AttentionSize size, u32 number) {
   const u32 tiles = ceil_div(size.queries, Shape::kOwn);
-  u32 number = min(blockIdx.x * ITEMS + part, size.batch * size.rows * size.heads * tiles - 1);
+  number = min(number, item_count(size) - 1);
   const int tile = take_index(number, tiles);
   const int row = take_index(number, size.rows);
   const int head = take_index(number, size.heads);
@@ -39,10 +50,10 @@ WARPKILN_INLINE void feed_own(Stages& ring, const Heads<const T>& heads, const S
                        arrived);
 }
 
-WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<const T>& gates) {
+WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<const T>& gates, u32 first) {
   SweepItem items[ITEMS];
 #pragma unroll
-  for (int part = 0; part < ITEMS; ++part) items[part] = item_of(in.size, part);
+  for (int part = 0; part < ITEMS; ++part) items[part] = item_of(in.size, first + part);
   follow_earlier_kernels();
   feed_own(ring, in.q, items);
 #pragma unroll 1
@@ -84,11 +95,12 @@ WARPKILN_INLINE void weigh_tile(RunningSoftmax& softmax, Shape::Weights& weights
   softmax.sum[1] += added[1];
 }
 
-WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T>& o, const float* scale_factor) {
+WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T>& o, const float* scale_factor,
+                            u32 first) {
   const int part = warp_id() / (4 * WARPGROUPS);
   const int warp_row = warp_id() % (4 * WARPGROUPS) * 16;
   const auto acquire = [&] { return ring.acquire() + part * PART_BYTES; };
-  const SweepItem item = item_of(in.size, part);
+  const SweepItem item = item_of(in.size, first + part);
   follow_earlier_kernels();
   const float scale = in.scale * *scale_factor;
   const Shape::Mask mask = in.masks.of(item.index, in.size);
@@ -138,6 +150,9 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
     for (int index = 0; index < 8; ++index) open[8 * step + index] = sigmoid(unpack<T>(words[index / 2], index % 2));
   }
   Product::finish(softmax.weighted);
+  fence_async_proxy();
+  ring.release(1);
+  ring.release();
   softmax.close();
 #pragma unroll
   for (int index = 0; index < D / 2; ++index) softmax.weighted[index] *= open[index];
@@ -157,6 +172,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
   Stages ring;
   const auto in = WARPKILN_ATTENTION_INPUTS(&q_map);
-  Stages::run([&] { feed(ring, in, WARPKILN_HEADS(gate, &gate_map)); },
-              [&] { attend(ring, in, WARPKILN_HEADS(o), scale_factor); });
+  Stages::run(
+      [&] { for_each_turn(in.size, [&](u32 first) { feed(ring, in, WARPKILN_HEADS(gate, &gate_map), first); }); },
+      [&] { for_each_turn(in.size, [&](u32 first) { attend(ring, in, WARPKILN_HEADS(o), scale_factor, first); }); });
 }

@@ -4,6 +4,7 @@
 // The first may have a norm's weights folded in, w' = w gamma and b' = b + w beta. Its rows then come in layers of
 // `layer_rows`, each with its own gamma and beta. A warp makes one packed row; blockIdx.y picks the matrix.
 #include "device/band/lane_order.cuh"
+#include "device/tile.cuh"
 
 using namespace warpkiln;
 
@@ -12,7 +13,12 @@ inline constexpr int kDepthInLaneOrder = 1;
 inline constexpr int kOutputInLaneOrder = 2;
 inline constexpr int kPaired = 4;  // Each group of rows is followed by room for a group of another matrix.
 inline constexpr int kRounded = 8;
-inline constexpr int kSplit = 16;  // What rounding loses goes into a second matrix.
+inline constexpr int kSplit = 16;       // What rounding loses goes into a second matrix.
+inline constexpr int kDepthOfF32 = 32;  // The lane order is that of f32 rows, whatever T is.
+inline constexpr int kOutputOfF32 = 64;
+inline constexpr int kTileStrideUnit = 128;  // The bits from here on count the kibibytes from one tile to the next.
+
+inline constexpr int kTileRows = 128 / sizeof(T);  // At most, of a tile as wide as its matrix.
 
 /// Two numbers in one argument, since a launch has only so many.
 struct Extent {
@@ -31,14 +37,26 @@ struct Job {
   float* packed_bias;
   Extent size;
   Extent padded;
-  Extent whole;  // Of the packed matrix that this is a part of.
+  Extent whole;  // Of the packed matrix that this is a part of, or of one of its tiles.
   int form;
 
   WARPKILN_INLINE int row_at(int position) const {
+    if (form & kOutputOfF32) return column_at_output<float>(position);
     return form & kOutputInLaneOrder ? column_at_output<T>(position) : position;
   }
   WARPKILN_INLINE int column_at(int position) const {
+    if (form & kDepthOfF32) return column_at_depth<T, float>(position);
     return form & kDepthInLaneOrder ? column_at_depth<T>(position) : position;
+  }
+  /// Tiles are laid out as in shared memory, and follow each other either down the matrix or across it.
+  WARPKILN_INLINE int offset(int row, int column) const {
+    if (form < kTileStrideUnit) return row * whole.columns + column;
+    const bool is_narrow = whole.columns * sizeof(T) == 64;
+    const int tile = is_narrow ? column / kGroupColumns<T> : row / kTileRows;
+    const u32 within = is_narrow
+                           ? Tile<T, kTileRows, 1, 64>{0}.at(row, column % kGroupColumns<T>)
+                           : Tile<T, 0, 1>{u32(column / kTileRows * whole.rows * 128)}.at(row % kTileRows, column);
+    return (tile * (form / kTileStrideUnit) * 1024 + within) / sizeof(T);
   }
   WARPKILN_INLINE int packed_row(int position) const {
     return position + (form & kPaired ? position / kGroupColumns<T> * kGroupColumns<T> : 0);
@@ -83,7 +101,7 @@ WARPKILN_INLINE void store_square(const Job& job, T* matrix, int first_position,
     const int row = (32 * pass + lane_id()) / kPieces;
     if (first_position + row >= job.padded.rows || column >= job.padded.columns) continue;
     const Piece<T> piece = square[row][lane_id() % kPieces];
-    piece.store(matrix + job.packed_row(first_position + row) * job.whole.columns + column);
+    piece.store(matrix + job.offset(job.packed_row(first_position + row), column));
   }
   __syncwarp();
 }
@@ -174,7 +192,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     }
 #pragma unroll
     for (int index = 0; index < kBatch && first + 32 * index < job.padded.columns; ++index) {
-      T* target = job.packed + packed_row * job.whole.columns + first + 32 * index;
+      T* target = job.packed + job.offset(packed_row, first + 32 * index);
       *target = job.rounded(weights[index]);
       if (job.is_split()) target[job.plane()] = tf32_remainder(weights[index]);
     }

@@ -52,8 +52,15 @@ struct NormTable {
   u32 address;
 };
 
-/// `PADDED` columns, of which `WIDTH` exist, either in lane order or in their own. The grid must have one axis.
-template <class T, int WIDTH, int PADDED, bool LANE_ORDER = true>
+/// What takes a lane's two rows to a mean of zero and a variance of one.
+struct RowMoments {
+  float scale[2];
+  float shift[2];
+};
+
+/// `PADDED` columns, of which `WIDTH` exist, either in their own order or in the lane order of `Source`. The grid must
+/// have one axis.
+template <class T, int WIDTH, int PADDED, bool LANE_ORDER = true, class Source = T>
 struct Band {
   static constexpr int kStepDepth = 32 / sizeof(T);
   static constexpr int kSteps = PADDED / kStepDepth;
@@ -67,7 +74,7 @@ struct Band {
   template <int THREADS, class Parameter>
   static WARPKILN_INLINE void fill_table(NormTable table, const Parameter* weight, const Parameter* bias) {
     for (int k = threadIdx.x; k < PADDED; k += THREADS) {
-      const int column = min(LANE_ORDER ? column_at_depth<T>(k) : k, WIDTH - 1);
+      const int column = min(LANE_ORDER ? column_at_depth<T, Source>(k) : k, WIDTH - 1);
       shared_at<float2>(table.address + k * sizeof(float2)) = {weight != nullptr ? float(weight[column]) : 1.0F,
                                                                bias != nullptr ? float(bias[column]) : 0.0F};
     }
@@ -111,21 +118,39 @@ struct Band {
       sums[index] = unpack<T>(steps[index / 8][index / 2 % 4], index % 2);
   }
 
-  /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.
   /// Returns the scales of the two rows.
   template <NormKind KIND, bool AFFINE>
   WARPKILN_INLINE float2 normalise(NormTable table, float eps) {
-    float scale[2];
-    float shift[2];
+    const auto element = [&](int sum, u32 zero) {
+      const int word = kPerWord == 2 ? sum / 2 % 4 : sum % 2 * 2 + sum / 2 % 2;
+      return unpack<T>(steps[sum / (4 * kPerWord)][word] ^ zero, sum % kPerWord);
+    };
+    const RowMoments moments = moments_of<KIND>(element, eps);
+    set_normed<AFFINE>(element, moments, table);
+    return {moments.scale[0], moments.scale[1]};
+  }
+
+  /// `element(sum, zero)` gives the rows as they would lie in a product's sums. It mixes `zero` into a 16-bit word
+  /// before it unpacks that; see `row_mean`.
+  template <NormKind KIND, class Element>
+  static WARPKILN_INLINE RowMoments moments_of(Element element, float eps) {
+    RowMoments moments;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float mean =
-          KIND == NormKind::layer ? row_mean(half, blockIdx.y, [](float sum, float x) { return sum + x; }) : 0.0F;
+      const float mean = KIND == NormKind::layer
+                             ? row_mean(element, half, blockIdx.y, [](float sum, float x) { return sum + x; })
+                             : 0.0F;
       const float variance =
-          row_mean(half, blockIdx.z, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
-      scale[half] = rsqrtf(variance + eps);
-      shift[half] = -mean * scale[half];
+          row_mean(element, half, blockIdx.z, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
+      moments.scale[half] = rsqrtf(variance + eps);
+      moments.shift[half] = -mean * moments.scale[half];
     }
+    return moments;
+  }
+
+  /// Columns past `WIDTH` stay finite, and meet zeros in the weights. The table is read only if `AFFINE`.
+  template <bool AFFINE, class Element>
+  WARPKILN_INLINE void set_normed(Element element, const RowMoments& moments, NormTable table) {
 #pragma unroll
     for (int side = 0; side < 2 * kSteps; ++side) {
       struct alignas(8 * kPerWord) Affine {
@@ -137,7 +162,7 @@ struct Band {
       for (int half = 0; half < 2; ++half) {
         u32& word = steps[side / 2][side % 2 * 2 + half];
         const auto normed = [&](int index) {
-          const float plain = fmaf(unpack<T>(word, index), scale[half], shift[half]);
+          const float plain = fmaf(element(sum_at(side, half, index), 0), moments.scale[half], moments.shift[half]);
           return AFFINE ? fmaf(plain, affine.of[index].x, affine.of[index].y) : plain;
         };
         if constexpr (sizeof(T) == 4) {
@@ -147,7 +172,6 @@ struct Band {
         }
       }
     }
-    return {scale[0], scale[1]};
   }
 
   template <class Product>
@@ -160,20 +184,28 @@ struct Band {
   /// Whether this lane's words in one side of a step are within `WIDTH`.
   static WARPKILN_INLINE bool holds(int step, int side) {
     if constexpr (!LANE_ORDER) return (2 * step + side) * Piece<T>::kSize < WIDTH;
-    return (step / 2 + 1) * kGroupColumns<T> <= WIDTH || piece_column<T>(step / 2) < WIDTH;
+    const int group = step * kStepDepth / kGroupColumns<Source>;
+    return (group + 1) * kGroupColumns<Source> <= WIDTH || piece_column<Source>(group) < WIDTH;
+  }
+
+  /// Where a product's sums have an element of one side of a step, as `Multiplier::chain` takes them.
+  static WARPKILN_INLINE int sum_at(int side, int half, int index) {
+    return 2 * half + (kPerWord == 2 ? 4 * side + index : side / 2 * 4 + side % 2);
   }
 
   /// `zero` is one that the compiler cannot see through, and another for each pass. Otherwise it unpacks 16-bit words
   /// once and keeps twice as many floats, which wide rows have no room for.
-  template <class Add>
-  WARPKILN_INLINE float row_mean(int half, u32 zero, Add add) const {
+  template <class Element, class Add>
+  static WARPKILN_INLINE float row_mean(Element element, int half, u32 zero, Add add) {
     float sums[2] = {};
 #pragma unroll
     for (int side = 0; side < 2 * kSteps; ++side) {
       if (!holds(side / 2, side % 2)) continue;
-      const u32 word = steps[side / 2][side % 2 * 2 + half] ^ (sizeof(T) == 2 && PADDED > 128 ? zero : 0);
 #pragma unroll
-      for (int index = 0; index < kPerWord; ++index) sums[side % 2] = add(sums[side % 2], unpack<T>(word, index));
+      for (int index = 0; index < kPerWord; ++index) {
+        const float x = element(sum_at(side, half, index), sizeof(Source) == 2 && PADDED > 128 ? zero : 0);
+        sums[side % 2] = add(sums[side % 2], x);
+      }
     }
     return quad_sum(sums[0] + sums[1]) * (1.0F / WIDTH);
   }
@@ -193,6 +225,13 @@ struct OutputPieces {
     for (int piece = 0; piece < kCount; ++piece) {
       residual[piece] = Piece<T>::load_if(exists(piece), rows.address<WIDTH>(matrix, piece % 2) + column(piece));
     }
+  }
+
+  /// What was loaded, where a product's sums would have it. See `Band::moments_of` for `zero`.
+  WARPKILN_INLINE float loaded(int sum, u32 zero = 0) const {
+    const int index = sum % (2 * Piece<T>::kSize) / 4 * 2 + sum % 2;
+    const Piece<T>& piece = residual[sum / (2 * Piece<T>::kSize) * 2 + sum / 2 % 2];
+    return unpack<T>(piece.words[index / Piece<T>::kPerWord] ^ zero, index % Piece<T>::kPerWord);
   }
 
   /// The sums are in lane order. Rows are `stride` apart.

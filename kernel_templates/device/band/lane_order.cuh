@@ -11,19 +11,20 @@ namespace warpkiln {
 template <class T>
 constexpr int kGroupColumns = 4 * Piece<T>::kSize;
 
-/// The column of a left operand that meets position `k` of the depth.
-template <class T>
-WARPKILN_INLINE int column_at_depth(int k) {
-  constexpr int kPerWord = Piece<T>::kPerWord;
-  const int word = k / kPerWord % 16;
-  return k / kGroupColumns<T> * kGroupColumns<T> + (word % 4 * 4 + word / 4) * kPerWord + k % kPerWord;
-}
-
 /// The column of the output that position `n` of a product must make.
 template <class T>
 WARPKILN_INLINE int column_at_output(int n) {
   const int within = n % kGroupColumns<T>;
   return n - within + within % 8 / 2 * Piece<T>::kSize + within / 8 * 2 + within % 2;
+}
+
+/// The column of a left operand that meets position `k` of the depth, if its rows were read as pieces of `Source`.
+template <class T, class Source = T>
+WARPKILN_INLINE int column_at_depth(int k) {
+  if constexpr (sizeof(Source) != sizeof(T)) return column_at_output<Source>(k);
+  constexpr int kPerWord = Piece<T>::kPerWord;
+  const int word = k / kPerWord % 16;
+  return k / kGroupColumns<T> * kGroupColumns<T> + (word % 4 * 4 + word / 4) * kPerWord + k % kPerWord;
 }
 
 /// The first column of this lane's piece of a group.

@@ -1,7 +1,8 @@
-// Fills a panel from 16-bit weights where the caller has them, so that no launch need pack them first.
+// Fills a panel of tiles from 16-bit weights where the caller has them, so that no launch need pack them first.
 #pragma once
 
-#include "device/band/panel.cuh"
+#include "device/band/lane_order.cuh"
+#include "device/tile.cuh"
 
 namespace warpkiln {
 
@@ -17,13 +18,12 @@ WARPKILN_INLINE void prefetch_matrix(const T* matrix, int elements) {
 
 /// `row_at` gives the `WIDTH` weights that make a packed column, or null for padding. A warp takes 8 of those at a
 /// time, which frees its stores of bank conflicts.
-template <int WIDTH, bool DEPTH_IN_LANE_ORDER, int TOTAL, int PANEL, int COLUMNS, int WARPGROUPS, class WeightTile,
-          class RowAt>
-WARPKILN_INLINE void load_raw_weights(const PanelWalk<TOTAL, PANEL, COLUMNS, WARPGROUPS>& walk, WeightTile panel,
-                                      RowAt row_at) {
+template <int WIDTH, bool DEPTH_IN_LANE_ORDER, int PANEL, int THREADS, class WeightTile, class RowAt>
+WARPKILN_INLINE void load_raw_weights(WeightTile panel, RowAt row_at) {
+  constexpr int kTileRows = WeightTile::kRows;
   using T = typename WeightTile::Element;
   constexpr int kGroups = WeightTile::kColumns / kGroupColumns<T>;
-  constexpr int kPassRows = 32 * WARPGROUPS;
+  constexpr int kPassRows = THREADS / 4;
   constexpr int kPasses = ceil_div(PANEL, kPassRows);
   constexpr int kFitting = ceil_div(16, kGroups);
   constexpr int kInFlight = kPasses < kFitting ? kPasses : kFitting;
@@ -33,7 +33,7 @@ WARPKILN_INLINE void load_raw_weights(const PanelWalk<TOTAL, PANEL, COLUMNS, WAR
 #pragma unroll
     for (int pass = 0; pass < kInFlight; ++pass) {
       const int row = first + pass * kPassRows;
-      const T* source = row < PANEL ? row_at(walk.first_column + row) : nullptr;
+      const T* source = row < PANEL ? row_at(row) : nullptr;
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         const int column = piece_column<T>(group);
@@ -44,14 +44,14 @@ WARPKILN_INLINE void load_raw_weights(const PanelWalk<TOTAL, PANEL, COLUMNS, WAR
     for (int each = 0; each < kInFlight * kGroups; ++each) {
       const u32 row = first + each / kGroups * kPassRows;
       const int group = each % kGroups;
-      const WeightTile tile = panel[row / COLUMNS];
+      const WeightTile tile = panel[row / kTileRows];
       const Piece<T> piece = pieces[each / kGroups][group];
       if (row >= PANEL) continue;
-      if constexpr (!DEPTH_IN_LANE_ORDER) shared_at<Piece<T>>(tile.at(row % COLUMNS, piece_column<T>(group))) = piece;
+      if constexpr (!DEPTH_IN_LANE_ORDER) shared_at<Piece<T>>(tile.at(row % kTileRows, piece_column<T>(group))) = piece;
 #pragma unroll
       for (int word = 0; word < 4 && DEPTH_IN_LANE_ORDER; ++word) {
         const int k = group * kGroupColumns<T> + (4 * word + lane_id() % 4) * Piece<T>::kPerWord;
-        shared_at<u32>(tile.at(row % COLUMNS, k)) = piece.words[word];
+        shared_at<u32>(tile.at(row % kTileRows, k)) = piece.words[word];
       }
     }
   }

@@ -50,18 +50,24 @@ WARPKILN_INLINE void lower_register_limit() {
 // clang-format off
 #define WARPKILN_SUMS_4(use, i) use(sums[i]), use(sums[i + 1]), use(sums[i + 2]), use(sums[i + 3])
 #define WARPKILN_SUMS_8(use, i) WARPKILN_SUMS_4(use, i), WARPKILN_SUMS_4(use, i + 4)
+#define WARPKILN_SUMS_12(use, i) WARPKILN_SUMS_8(use, i), WARPKILN_SUMS_4(use, i + 8)
 #define WARPKILN_SUMS_16(use, i) WARPKILN_SUMS_8(use, i), WARPKILN_SUMS_8(use, i + 8)
+#define WARPKILN_SUMS_20(use, i) WARPKILN_SUMS_16(use, i), WARPKILN_SUMS_4(use, i + 16)
 #define WARPKILN_SUMS_24(use, i) WARPKILN_SUMS_16(use, i), WARPKILN_SUMS_8(use, i + 16)
 #define WARPKILN_SUMS_32(use, i) WARPKILN_SUMS_16(use, i), WARPKILN_SUMS_16(use, i + 16)
+#define WARPKILN_SUMS_36(use, i) WARPKILN_SUMS_32(use, i), WARPKILN_SUMS_4(use, i + 32)
 #define WARPKILN_SUMS_48(use, i) WARPKILN_SUMS_32(use, i), WARPKILN_SUMS_16(use, i + 32)
 #define WARPKILN_SUMS_64(use, i) WARPKILN_SUMS_32(use, i), WARPKILN_SUMS_32(use, i + 32)
 #define WARPKILN_SUMS_96(use, i) WARPKILN_SUMS_64(use, i), WARPKILN_SUMS_32(use, i + 64)
 #define WARPKILN_SUMS_128(use, i) WARPKILN_SUMS_64(use, i), WARPKILN_SUMS_64(use, i + 64)
 #define WARPKILN_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
-#define WARPKILN_NAMES_16 WARPKILN_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define WARPKILN_NAMES_24 WARPKILN_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define WARPKILN_NAMES_12 WARPKILN_NAMES_8 ",%8,%9,%10,%11"
+#define WARPKILN_NAMES_16 WARPKILN_NAMES_12 ",%12,%13,%14,%15"
+#define WARPKILN_NAMES_20 WARPKILN_NAMES_16 ",%16,%17,%18,%19"
+#define WARPKILN_NAMES_24 WARPKILN_NAMES_20 ",%20,%21,%22,%23"
 #define WARPKILN_NAMES_32 WARPKILN_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define WARPKILN_NAMES_48 WARPKILN_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define WARPKILN_NAMES_36 WARPKILN_NAMES_32 ",%32,%33,%34,%35"
+#define WARPKILN_NAMES_48 WARPKILN_NAMES_36 ",%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define WARPKILN_NAMES_64 WARPKILN_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define WARPKILN_NAMES_96 WARPKILN_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
                                             ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
@@ -98,12 +104,18 @@ WARPKILN_INLINE void wgmma(float (&sums)[COUNT], const u32 (&a)[4], u64 b, bool 
   static_assert(sizeof(T) == 2 || !B_TRANSPOSED, "TF32 wgmma takes no transposed operand");
   if constexpr (COUNT == 8) {
     WARPKILN_WGMMA_OF_ANY_TYPE(16, 8, "{%8,%9,%10,%11}, %12", "%13")
+  } else if constexpr (COUNT == 12) {
+    WARPKILN_WGMMA_OF_ANY_TYPE(24, 12, "{%12,%13,%14,%15}, %16", "%17")
   } else if constexpr (COUNT == 16) {
     WARPKILN_WGMMA_OF_ANY_TYPE(32, 16, "{%16,%17,%18,%19}, %20", "%21")
+  } else if constexpr (COUNT == 20) {
+    WARPKILN_WGMMA_OF_ANY_TYPE(40, 20, "{%20,%21,%22,%23}, %24", "%25")
   } else if constexpr (COUNT == 24) {
     WARPKILN_WGMMA_OF_ANY_TYPE(48, 24, "{%24,%25,%26,%27}, %28", "%29")
   } else if constexpr (COUNT == 32) {
     WARPKILN_WGMMA_OF_ANY_TYPE(64, 32, "{%32,%33,%34,%35}, %36", "%37")
+  } else if constexpr (COUNT == 36) {
+    WARPKILN_WGMMA_OF_ANY_TYPE(72, 36, "{%36,%37,%38,%39}, %40", "%41")
   } else if constexpr (COUNT == 48) {
     WARPKILN_WGMMA_OF_ANY_TYPE(96, 48, "{%48,%49,%50,%51}, %52", "%53")
   } else if constexpr (COUNT == 64) {
@@ -111,7 +123,7 @@ WARPKILN_INLINE void wgmma(float (&sums)[COUNT], const u32 (&a)[4], u64 b, bool 
   } else if constexpr (COUNT == 96) {
     WARPKILN_WGMMA_OF_ANY_TYPE(192, 96, "{%96,%97,%98,%99}, %100", "%101")
   } else {
-    static_assert(COUNT == 128, "a product is 16, 32, 48, 64, 96, 128, 192 or 256 columns wide");
+    static_assert(COUNT == 128, "no product of this width is listed");
     WARPKILN_WGMMA_OF_ANY_TYPE(256, 128, "{%128,%129,%130,%131}, %132", "%133")
   }
 }

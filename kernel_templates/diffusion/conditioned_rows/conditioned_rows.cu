@@ -3,7 +3,10 @@
 // The rows of g follow those of a and b in `up`, so the stream brings them as its last chunks, by when cond can have
 // the registers of x. HIDDEN counts those chunks too.
 #include "common/samples.cuh"
+#include "pair/transition.cuh"
 #include "pair/transition_forward.cuh"
+
+using Weights = WeightStream<2>;
 
 inline constexpr int kGateChunks = PADDED_C / (2 * CHUNK);
 
@@ -51,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     band.ready_for<Product>();
     Band<T, K, PADDED_C> conditions;
     Sums<PADDED_C> results = {};
-    add_transition<kChunks - kGateChunks>(
+    add_transition<Product, CHUNK, kChunks - kGateChunks>(
         results, band, weights, [&] { conditions.load(cond, sharing.shared_rows(own)); },
         [&](int chunk, const Sums<2 * CHUNK>& pairs, const Sums<CHUNK>& hidden) {
           // Any sooner, and the factors would push these out of L2 again.

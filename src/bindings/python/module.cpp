@@ -186,11 +186,11 @@ void bind_launchers(nb::module_& module) {
 }
 
 void bind_torch_support(nb::module_& module) {
-  // A polynomial or a formula decides its op's tensors, so that has no fixed signature.
+  // A polynomial decides its op's tensors, so that has no fixed signature.
   module.def("op_names", [] {
     Strings names;
     for (const OpEntry& entry : builtin_ops()) {
-      if (!entry.make()->is_polynomial() && entry.name != "elementwise") names.emplace_back(entry.name);
+      if (!entry.make()->is_polynomial() && !entry.is_for_networks) names.emplace_back(entry.name);
     }
     return names;
   });

@@ -62,7 +62,7 @@ void DescribedOp::build(PlanBuilder& builder) const {
   const Params& requested = builder.requested_statics();
   if (!requested.contains("dtype") || dtype_of(requested, "dtype") == dtype_of(builder.statics(), "dtype"))
     return planner_.build(builder);
-  plan_around_streams(builder, tensors(builder.requested_statics()), [&] { planner_.build(builder); });
+  plan_with_streams(builder, tensors(requested), planner_);
 }
 
 ReferenceOutputs DescribedOp::evaluate_with(reference::Rounding rounding, Params params, const ReferenceInputs& inputs,

@@ -144,9 +144,17 @@ std::vector<OpCase> stream_cases(const std::vector<OpCase>& cases) {
   return made;
 }
 
-void plan_around_streams(PlanBuilder& builder, const std::vector<TensorSpec>& tensors,
-                         const std::function<void()>& plan) {
-  StreamPlanner(builder, tensors).plan(plan);
+void plan_with_streams(PlanBuilder& builder, const std::vector<TensorSpec>& tensors, const Planner& planner) {
+  Views streams;
+  for (const TensorSpec& spec : tensors) {
+    if (is_stream(spec)) streams[spec.name] = builder.as_requested(spec);
+  }
+  bool takes_them = false;
+  builder.with_tensors(std::move(streams), [&] {
+    takes_them = planner.takes_streams != nullptr && planner.takes_streams(builder);
+    if (takes_them) planner.build(builder);
+  });
+  if (!takes_them) StreamPlanner(builder, tensors).plan([&] { planner.build(builder); });
 }
 
 }  // namespace warpkiln::detail

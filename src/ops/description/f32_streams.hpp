@@ -1,13 +1,13 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
-#include "plan/plan_builder.hpp"
+#include "ops/layers/planner.hpp"
 
-/// With `precision=bf16` or `f16`, an op's residual streams are f32, and its other activations have that dtype. It runs
-/// its 16-bit plan without the residual, on streams that were rounded with no loss to their norms, and adds in f32.
+/// With `precision=bf16` or `f16`, an op's residual streams are f32, and its other activations have that dtype. Unless
+/// its kernels take such streams, it runs its 16-bit plan without the residual, on streams that were rounded with no
+/// loss to their norms, and adds in f32.
 namespace warpkiln::detail {
 
 /// Nothing unless `precision` names a 16-bit dtype.
@@ -21,8 +21,7 @@ std::vector<TensorSpec> with_stream_dtypes(std::vector<TensorSpec> tensors, cons
 Params narrowed_statics(const Schema& schema, Params statics, const std::vector<TensorSpec>& tensors);
 /// A few of the 16-bit `cases`, turned into ones with f32 streams.
 std::vector<OpCase> stream_cases(const std::vector<OpCase>& cases);
-/// Surrounds `plan` with the conversions of the f32 streams among `tensors`, a forward's or a backward's.
-void plan_around_streams(PlanBuilder& builder, const std::vector<TensorSpec>& tensors,
-                         const std::function<void()>& plan);
+/// Builds the plan for the f32 streams among `tensors`, a forward's or a backward's, with any conversions it needs.
+void plan_with_streams(PlanBuilder& builder, const std::vector<TensorSpec>& tensors, const Planner& planner);
 
 }  // namespace warpkiln::detail

@@ -40,6 +40,13 @@ class ForwardOp : public DescribedOp {
   std::string backward() const override { return name() + "_backward"; }
 };
 
+class StageOp final : public ForwardOp {
+ public:
+  using ForwardOp::ForwardOp;
+
+  std::string backward() const override { return {}; }
+};
+
 class InferenceOp final : public ForwardOp {
  public:
   using ForwardOp::ForwardOp;
@@ -78,6 +85,10 @@ class InferenceOp final : public ForwardOp {
 
 std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner) {
   return std::make_shared<ForwardOp>(description, std::move(planner));
+}
+
+std::shared_ptr<const OpDefinition> make_stage_op(const OpDescription& description, Planner planner) {
+  return std::make_shared<StageOp>(description, std::move(planner));
 }
 
 std::shared_ptr<const OpDefinition> make_inference_op(const OpDescription& description, Planner planner) {

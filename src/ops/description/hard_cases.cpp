@@ -44,12 +44,15 @@ std::vector<OpCase> hard_cases_of(const OpDescription& description,
   for (const std::string& words : listed.typical) {
     const Params statics = schema.complete(params_of(words));
     const std::vector<TensorSpec> tensors = description.tensors(statics);
-    const std::string problem = words + " " + format_params(affordable_sizes(description, statics));
+    Params problem = params_of(words);
+    problem.merge(affordable_sizes(description, statics));
     std::vector kinds{Inputs::outlier_channels, Inputs::common_offset, Inputs::nearly_equal_rows, Inputs::peaked,
                       Inputs::flat};
     if (has_input(tensors, statics, Fill::token_mask)) kinds.push_back(Inputs::huge_padding);
-    for (const std::string& mode : modes(statics)) {
-      for (const Inputs kind : kinds) cases.push_back({.params = params_of(problem + " " + mode), .inputs = kind});
+    for (const std::string& mode : listed.hard_modes.empty() ? modes(statics) : listed.hard_modes) {
+      Params params = params_of(mode);
+      params.insert(problem.begin(), problem.end());
+      for (const Inputs kind : kinds) cases.push_back({.params = params, .inputs = kind});
     }
   }
   for (const std::string& words : listed.long_sums)

@@ -19,6 +19,7 @@ struct OpDescription {
     std::vector<OpCase> large;  // Too slow for the backward's reference, which cannot sample.
     Strings typical{""};        // The parameters, but for dtypes and sizes, of the cases with hard inputs.
     Strings long_sums{};        // Problems that are run in f16 with large biases.
+    Strings hard_modes{};       // The dtypes and sizes for hard inputs, if the op does not take all.
   };
 
   std::string name;
@@ -42,6 +43,8 @@ struct OpDescription {
 std::shared_ptr<const OpDefinition> make_forward(const OpDescription& description, Planner planner);
 /// It has no backward. Its activations are f32, and its `precision`, if it has one, names the operands of its products.
 std::shared_ptr<const OpDefinition> make_inference_op(const OpDescription& description, Planner planner);
+/// A part of other ops, which networks put in their place. It has no backward.
+std::shared_ptr<const OpDefinition> make_stage_op(const OpDescription& description, Planner planner);
 std::shared_ptr<const OpDefinition> make_backward(const OpDescription& description, Planner planner);
 
 }  // namespace warpkiln::detail

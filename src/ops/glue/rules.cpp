@@ -5,6 +5,7 @@
 
 #include "ops/glue/elementwise_glue.hpp"
 #include "ops/glue/row_glue.hpp"
+#include "ops/pair/pair_fusion.hpp"
 
 namespace warpkiln::detail {
 namespace network {
@@ -112,7 +113,7 @@ constexpr std::array<Fusion, 5> kFusions{fuse_own_residual, fuse_given_residual,
 }  // namespace network
 
 const NetworkRules& library_network_rules() {
-  static constexpr NetworkRules kRules{network::kGlue, network::kFusions};
+  static constexpr NetworkRules kRules{network::kGlue, network::kFusions, network::regroup_pair_ops};
   return kRules;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/layers/attention.hpp"
 
+#include <numbers>
 #include <utility>
 
 #include "ops/layers/params.hpp"
@@ -25,6 +26,10 @@ Params common_statics(const PlanBuilder& builder, const Attention& job) {
           {"MASKING", job.masking}};
 }
 
+double scale_of(const PlanBuilder& builder, const Attention& job) {
+  return job.q_is_scaled ? std::numbers::ln2 : attention_scale(builder.statics());
+}
+
 Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
   Arguments arguments{{"batch", job.batch},
                       {"rows", job.rows},
@@ -34,7 +39,7 @@ Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
                       {"bias", job.bias.address},
                       {"bias_map", job.bias.address},
                       {"mask", job.packed_form.empty() ? job.mask.address : job.packed_mask},
-                      {"scale", attention_scale(builder.statics())}};
+                      {"scale", scale_of(builder, job)}};
   bind_heads(arguments, "q", job.q);
   bind_heads(arguments, "k", job.k);
   bind_heads(arguments, "v", job.v);
@@ -46,8 +51,8 @@ Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
 /// The matrix cores add that kernel's mask before the scale, which must therefore keep it hugely negative.
 bool suits_unshifted(const PlanBuilder& builder, const Attention& job) {
   const Params& statics = builder.statics();
-  return uses_hopper(builder) && dtype_of(statics, "dtype") == bf16 && integer_of(statics, "D") <= 64 &&
-         job.many_rows && (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
+  return uses_hopper(builder) && element_bytes(builder) == 2 && integer_of(statics, "D") <= 64 && job.many_rows &&
+         (job.masking == "none" || job.masking == "replace") && scale_of(builder, job) > 1e-9;
 }
 
 bool suits_samples(const PlanBuilder& builder) {

@@ -6,14 +6,11 @@
 #include "ops/layers/params.hpp"
 
 namespace warpkiln::detail {
-namespace {
 
 bool suits_wgmma(const Params& statics) {
   const std::string precision = product_precision(statics);
   return precision == "native" || precision == "tf32";
 }
-
-}  // namespace
 
 bool fits_bands(const PlanBuilder& builder, std::int64_t width, std::int64_t most_bytes) {
   return suits_wgmma(builder.statics()) && width * element_bytes(builder) <= most_bytes;

@@ -6,6 +6,8 @@
 
 namespace warpkiln::detail {
 
+/// Whether `wgmma` has the precision, which is what the band kernels are fused for.
+bool suits_wgmma(const Params& statics);
 /// Whether the band kernels can hold rows of that many channels in registers. It does not depend on the GPU, since the
 /// layout of prepared weights follows from it.
 bool fits_bands(const PlanBuilder& builder, std::int64_t width, std::int64_t most_bytes = 768);

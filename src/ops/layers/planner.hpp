@@ -19,6 +19,8 @@ struct Planner {
   std::vector<Variant> variants;
   std::vector<Requirement> (*requirements)(const OpScope& scope);
   void (*build)(PlanBuilder& builder);
+  /// Whether its kernels can read and write the f32 residual streams of this call as they are.
+  bool (*takes_streams)(const PlanBuilder& builder) = nullptr;
 };
 
 }  // namespace warpkiln::detail

@@ -84,29 +84,54 @@ PackedWeights WeightPacker::side_by_side(const std::vector<Weight>& parts, std::
   return add(placed, parts.front().rows, columns, packing);
 }
 
-PackedWeights WeightPacker::add(const std::vector<std::pair<Weight, Place>>& parts, std::int64_t rows,
-                                std::int64_t columns, Packing packing) {
-  const std::string precision = product_precision(builder_.statics());
-  const bool split = packing.split && precision == "tf32x3";
-  const bool rounded = split || (precision == "tf32" && !packing.raw);
-  if (jobs_.empty()) {
+Address WeightPacker::reserve(std::int64_t elements) {
+  if (!weights_) {
     weights_ = builder_.buffer(dtype_of(builder_.statics(), "dtype"), 0, phase_);
     biases_ = builder_.buffer(f32, 0, phase_);
   }
-  PackedWeights packed{weights_ + weight_count_, biases_ + bias_count_};
+  Address start = weights_ + weight_count_;
+  builder_.resize(weights_, weight_count_ += round_up(elements, 128));
+  return start;
+}
+
+Address WeightPacker::reserve_biases(std::int64_t rows) {
+  Address start = biases_ + bias_count_;
+  builder_.resize(biases_, bias_count_ += round_up(rows, 32));
+  return start;
+}
+
+// The bits are those of the template pack_weights.
+int WeightPacker::form_of(Packing packing, bool paired) const {
+  const std::string precision = product_precision(builder_.statics());
+  const bool split = packing.split && precision == "tf32x3";
+  const bool rounded = split || (precision == "tf32" && !packing.raw);
+  return (packing.depth_in_lane_order ? 1 : 0) | (packing.output_in_lane_order ? 2 : 0) | (paired ? 4 : 0) |
+         (rounded ? 8 : 0) | (split ? 16 : 0) | (packing.depth_of_f32 ? 32 : 0) | (packing.output_of_f32 ? 64 : 0);
+}
+
+Address WeightPacker::tile(const std::vector<Weight>& parts, std::int64_t rows, std::int64_t columns, Packing packing,
+                           const Tiling& tiling) {
+  constexpr int kTileStrideUnit = 128;
+  const int kibibytes = static_cast<int>(tiling.stride * element_bytes(builder_) / 1024);
+  Address biases = reserve_biases(std::ssize(parts) * rows);
+  for (std::int64_t row = 0; const Weight& part : parts) {
+    jobs_.push_back({part, tiling.first + row * 2 * group(), biases + row, tiling.rows, tiling.columns, rows, columns,
+                     form_of(packing, parts.size() > 1) + kTileStrideUnit * kibibytes});
+    row += group();
+  }
+  return biases;
+}
+
+PackedWeights WeightPacker::add(const std::vector<std::pair<Weight, Place>>& parts, std::int64_t rows,
+                                std::int64_t columns, Packing packing) {
+  const bool split = packing.split && product_precision(builder_.statics()) == "tf32x3";
+  PackedWeights packed{reserve((split ? 2 : 1) * rows * columns), reserve_biases(rows)};
   for (const auto& [source, place] : parts) {
-    // The bits are those of the template pack_weights.
-    const int form = (packing.depth_in_lane_order ? 1 : 0) | (packing.output_in_lane_order ? 2 : 0) |
-                     (place.paired ? 4 : 0) | (rounded ? 8 : 0) | (split ? 16 : 0);
     jobs_.push_back({source, packed.weights + (place.row * columns + place.column),
                      place.column == 0 ? packed.biases + place.row : Address(), rows, columns, place.rows,
-                     place.columns, form});
+                     place.columns, form_of(packing, place.paired)});
     packed.biased = packed.biased || source.bias || source.folded.bias;
   }
-  weight_count_ += round_up((split ? 2 : 1) * rows * columns, 128);
-  bias_count_ += round_up(rows, 32);
-  builder_.resize(weights_, weight_count_);
-  builder_.resize(biases_, bias_count_);
   return packed;
 }
 

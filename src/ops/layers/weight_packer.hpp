@@ -38,11 +38,22 @@ struct Weight {
 struct Packing {
   bool depth_in_lane_order = false;
   bool output_in_lane_order = false;
-  bool split = false;  // For `tf32x3`, into a plane of high parts and one of low parts.
-  bool raw = false;    // Not even rounded for `tf32`.
+  bool split = false;         // For `tf32x3`, into a plane of high parts and one of low parts.
+  bool raw = false;           // Not even rounded for `tf32`.
+  bool depth_of_f32 = false;  // The lane order is that of f32 rows, whatever the weights are.
+  bool output_of_f32 = false;
 
   static Packing for_bands() { return {.depth_in_lane_order = true, .output_in_lane_order = true}; }
   static Packing for_gemm() { return {.split = true}; }
+};
+
+/// Where a matrix goes in an image of shared memory. It is cut into tiles of 128 bytes' worth of rows each; or, if
+/// `columns` is one group, into tiles of all its rows.
+struct Tiling {
+  Address first;
+  std::int64_t rows;  // Of one tile.
+  std::int64_t columns;
+  std::int64_t stride;  // Elements from one tile to the next.
 };
 
 struct PackedWeights {
@@ -80,6 +91,12 @@ class WeightPacker {
   /// Side by side, the last padded to make `columns` in all.
   PackedWeights side_by_side(const std::vector<Weight>& parts, std::int64_t columns, Packing packing);
 
+  /// Room for an image that `tile` fills.
+  Address reserve(std::int64_t elements);
+  /// One matrix, or a pair of them, each padded to `rows` by `columns`. Returns the packed biases.
+  Address tile(const std::vector<Weight>& parts, std::int64_t rows, std::int64_t columns, Packing packing,
+               const Tiling& tiling);
+
   /// Once, after all of the above. A call for which `needless` holds packs nothing.
   void launch(const Expr& needless = false);
 
@@ -104,6 +121,8 @@ class WeightPacker {
 
   PackedWeights add(const std::vector<std::pair<Weight, Place>>& parts, std::int64_t rows, std::int64_t columns,
                     Packing packing);
+  Address reserve_biases(std::int64_t rows);
+  int form_of(Packing packing, bool paired) const;
   void launch_jobs(std::span<const Job> jobs, const Expr& needless);
 
   PlanBuilder& builder_;

@@ -5,7 +5,7 @@
 namespace warpkiln::detail::pair_bias_plan {
 namespace {
 
-RowGrid pair_grid(const OpScope& scope) { return {scope.size("B"), scope.size("U"), scope.size("V")}; }
+RowGrid logit_grid(const OpScope& scope) { return {scope.size("B"), scope.size("U"), scope.size("V")}; }
 
 Expr is_aligned(const OpScope& scope) {
   if (flag_of(scope.statics(), "projected")) return true;
@@ -13,7 +13,7 @@ Expr is_aligned(const OpScope& scope) {
 }
 
 std::vector<Requirement> requirements(const OpScope& scope) {
-  return usual_requirements(scope, pair_grid(scope).rows(), {"y", "projection"});
+  return usual_requirements(scope, logit_grid(scope).rows(), {"y", "projection"});
 }
 
 RowView pair_rows(PlanBuilder& builder) {
@@ -27,12 +27,12 @@ void forward(PlanBuilder& builder) {
   const LogitOutputs outputs{as_logits(builder.given("y")), as_logits(builder.given("projection")),
                              sample_mask(builder, builder.size("samples")), builder.size("samples")};
   if (flag_of(builder.statics(), "projected")) {
-    return spread_logits(builder, pair_grid(builder), outputs, Strided(builder.tensor("z")).axes({0, 2, 3, 1}));
+    return spread_logits(builder, logit_grid(builder), outputs, Strided(builder.tensor("z")).axes({0, 2, 3, 1}));
   }
   WeightPacker packer(builder, PlanBuilder::Phase::prepare);
   const PairProjection projection(packer, Weight::of(builder, "weight", "bias"), norm_of(builder));
   packer.launch();
-  projection.run(builder, pair_grid(builder), pair_rows(builder), outputs);
+  projection.run(builder, logit_grid(builder), pair_rows(builder), outputs);
 }
 
 void backward(PlanBuilder& builder) {
@@ -42,13 +42,13 @@ void backward(PlanBuilder& builder) {
   gradients.part_stride = batch_stride;
   batch_stride = batch_stride * gradients.parts;
   if (flag_of(builder.statics(), "projected")) {
-    if (wanted(builder, "z")) gradients.gather(builder, pair_grid(builder), heads_last(builder.given("grad_z")));
+    if (wanted(builder, "z")) gradients.gather(builder, logit_grid(builder), heads_last(builder.given("grad_z")));
     return;
   }
   WeightPacker packer(builder, PlanBuilder::Phase::run);
   const PairProjectionBackward projection(packer, "weight", "bias", norm_of(builder));
   packer.launch();
-  projection.run(builder, pair_grid(builder), pair_rows(builder), gradients, wanted(builder, "z"));
+  projection.run(builder, logit_grid(builder), pair_rows(builder), gradients, wanted(builder, "z"));
 }
 
 }  // namespace

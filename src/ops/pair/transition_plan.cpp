@@ -7,6 +7,7 @@
 #include "ops/layers/linear.hpp"
 #include "ops/layers/params.hpp"
 #include "ops/layers/products.hpp"
+#include "ops/pair/pair_stages.hpp"
 
 namespace warpkiln::detail::transition_plan {
 namespace {
@@ -18,6 +19,12 @@ constexpr std::array kMatrices{"w_a", "w_b", "w_s"};
 Expr is_aligned(const OpScope& scope) { return all_contiguous(scope, {"x", "grad_y"}); }
 
 std::vector<Requirement> requirements(const OpScope& scope) { return usual_requirements(scope, scope.size("M")); }
+
+PairStages fused(const PlanBuilder& builder) {
+  PairStages stages(builder, RowGrid::flat(builder.size("M")));
+  stages.transition = PairStages::Transition::of(builder, "norm_");
+  return stages;
+}
 
 class Transition {
  public:
@@ -33,7 +40,12 @@ class Transition {
 
   void forward() {
     const Address y = builder_.address("y");
-    if (width_ <= kWidestFused) return launch_fused("transition_rows", {}, {{"y", y}});
+    if (PairStages stages = fused(builder_); stages.fit(builder_)) {
+      stages.pack(packer_);
+      packer_.launch();
+      stages.x = x_;
+      return stages.launch(builder_);
+    }
     const GatedLayers up = up_layers();
     const Linear down(packer_, {weight("w_s")});
     packer_.launch();
@@ -100,14 +112,13 @@ class Transition {
     Intermediates kept;
     if (trains_matrices) kept.u = matrix(width_);
     if (keeps_hidden) kept = {kept.u, matrix(hidden_), matrix(2 * hidden_)};
-    launch_fused("transition_rows_backward", {{"KEEPS_HIDDEN", keeps_hidden}},
-                 {{"grad_x", wanted(builder_, "x")},
-                  {"parts", parts.address},
-                  {"blocks", parts.slices},
-                  {"u", kept.u},
-                  {"h", kept.h},
-                  {"grads", kept.grads},
-                  {"grad_y", grad_y}});
+    launch_fused({{"KEEPS_HIDDEN", keeps_hidden}}, {{"grad_x", wanted(builder_, "x")},
+                                                    {"parts", parts.address},
+                                                    {"blocks", parts.slices},
+                                                    {"u", kept.u},
+                                                    {"h", kept.h},
+                                                    {"grads", kept.grads},
+                                                    {"grad_y", grad_y}});
     Totals totals =
         plain ? matrix_gradients_from_u(*plain, kept.u, grad_y) : matrix_gradients_from_hidden(kept, grad_y);
     totals.add(parts, norm_.norm.grad_weight, 0, width_);
@@ -142,7 +153,7 @@ class Transition {
     return totals;
   }
 
-  void launch_fused(const std::string& kernel, Params statics, Arguments arguments) {
+  void launch_fused(Params statics, Arguments arguments) {
     const Matrices packed = pack(tile_width(width_), Packing::for_bands());
     arguments.insert({{"up", packed.up},
                       {"up_map", packed.up},
@@ -157,7 +168,7 @@ class Transition {
     statics.insert({{"C", width_}, {"HIDDEN", hidden_}, {"RESIDUAL", residual_}});
     statics.merge(band_statics(builder_));
     statics.merge(fused_norm_statics(builder_, norm_.norm.affine()));
-    builder_.launch(kernel, statics, arguments);
+    builder_.launch("transition_rows_backward", statics, arguments);
   }
 
   PlanBuilder& builder_;
@@ -179,9 +190,11 @@ Strings templates_with(Strings own) {
 }  // namespace
 
 Planner forward_planner() {
-  return {templates_with({"transition_rows"}), {{"aligned", is_aligned}}, requirements, [](PlanBuilder& builder) {
-            Transition(builder, Phase::prepare).forward();
-          }};
+  return {templates_with({"pair_stages"}),
+          {{"aligned", is_aligned}},
+          requirements,
+          [](PlanBuilder& builder) { Transition(builder, Phase::prepare).forward(); },
+          [](const PlanBuilder& builder) { return fused(builder).fit(builder); }};
 }
 
 Planner backward_planner() {

@@ -1,22 +1,37 @@
 // The ending node differs only in the strides with which the attention and its bias read the rows.
-#include <algorithm>
-
 #include "ops/described_ops.hpp"
 #include "ops/layers/pair_projection.hpp"
 #include "ops/pair/gated_attention.hpp"
+#include "ops/pair/pair_attention.hpp"
+#include "ops/pair/pair_stages.hpp"
 
 namespace warpkiln::detail::triangle_attention_block_plan {
 namespace {
 
 using Phase = PlanBuilder::Phase;
 
-RowGrid pair_grid(const OpScope& scope) { return {scope.size("B"), scope.size("L"), scope.size("L")}; }
-
 Expr is_aligned(const OpScope& scope) { return all_contiguous(scope, {"x", "grad_y"}); }
 
 std::vector<Requirement> requirements(const OpScope& scope) {
   return usual_requirements(scope,
                             pair_grid(scope).rows() * (flag_of(scope.statics(), "norm_qk") ? scope.size("H") : 1));
+}
+
+PairStages opening(const PlanBuilder& builder) {
+  PairStages stages(builder, pair_grid(builder));
+  stages.attention_opening = PairStages::AttentionOpening::of(builder, "norm_");
+  return stages;
+}
+
+PairStages closing(const PlanBuilder& builder) {
+  PairStages stages(builder, pair_grid(builder));
+  stages.closing = PairStages::Closing::of_attention(builder, "norm_");
+  return stages;
+}
+
+bool can_fuse(const PlanBuilder& builder) {
+  return !flag_of(builder.statics(), "norm_qk") && suits_wgmma(builder.statics()) && opening(builder).fit(builder) &&
+         closing(builder).fit(builder);
 }
 
 class AttentionBlock {
@@ -31,20 +46,12 @@ class AttentionBlock {
       module_.k_norm = Norm::of(builder, "rms", "k_norm_");
       module_.norms_each_head = true;
     }
-    module_.heads_of = [this](const Operand& rows) {
-      const Exprs strides = pairs(rows).strides;
-      return Strided{rows.address, {strides[0], strides[1], builder_.size("D"), strides[2]}};
-    };
-    module_.attention = {
-        .batch = grid_.batch, .rows = grid_.outer, .queries = grid_.inner, .keys = grid_.inner, .many_rows = true};
-    module_.attention.bias_in_base_2 = true;
-    Strided mask = builder.given("mask");
-    if (mask.address) orient(mask.strides);
-    module_.attention.mask_with(mask, false);
+    module_.heads_of = [&builder](const Operand& rows) { return heads_of_pairs(builder, rows); };
+    module_.attention = attention_over_pairs(builder);
   }
 
   void forward() {
-    if (can_fuse()) return fused_forward();
+    if (can_fuse(builder_)) return fused_forward();
     module_.forward(builder_, packer_, bias_maker(builder_.address("y")));
   }
 
@@ -57,26 +64,7 @@ class AttentionBlock {
   }
 
  private:
-  static constexpr std::int64_t kWidestFused = 128;
-
-  /// attention_input keeps all its weights and the norm's in shared memory.
-  bool can_fuse() const {
-    const std::int64_t shared_bytes = ((3 * round_up(inner_, 64) + 16) * 2 + 8) * round_up(width_, 64);
-    return element_bytes(builder_) == 2 && std::max(width_, inner_) <= kWidestFused && !module_.norms_each_head &&
-           shared_bytes <= builder_.context().target.max_shared_memory();
-  }
-
-  bool is_ending() const { return text_of(builder_.statics(), "node") == "ending"; }
-
-  void orient(Exprs& strides) const {
-    if (is_ending()) std::swap(strides[1], strides[2]);
-  }
-
-  RowView pairs(const Operand& rows) const {
-    RowView view = RowView::plain(grid_, rows);
-    orient(view.strides);
-    return view;
-  }
+  RowView pairs(const Operand& rows) const { return oriented_pairs(builder_, rows); }
 
   std::function<Strided()> bias_maker(const Address& spare) {
     return [this, spare, bias = PairProjection(packer_, Weight::of(builder_, "w_bias"), module_.norm)] {
@@ -86,50 +74,19 @@ class AttentionBlock {
 
   /// One kernel before the attention, which overwrites q, and one after it.
   void fused_forward() {
-    const auto pack = [&](const std::vector<Weight>& layers, std::int64_t rows, std::int64_t columns) {
-      return packer_.stack(layers, round_up(rows, 64), round_up(columns, 64), Packing::for_bands());
-    };
-    const auto layer = [&](const std::string& name) { return Weight::of(builder_, "w_" + name, "b_" + name); };
-    const PackedWeights inputs = pack({layer("q"), layer("k"), layer("v")}, inner_, width_);
-    const PackedWeights gates = pack({layer("g")}, inner_, width_);
-    const PackedWeights values = pack({layer("o")}, width_, inner_);
-    const PackedWeights bias = packer_.stack({layer("bias")}, 16, round_up(width_, 64), {.depth_in_lane_order = true});
+    PairStages before = opening(builder_);
+    PairStages after = closing(builder_);
+    before.pack(packer_);
+    after.pack(packer_);
     packer_.launch();
-
-    const Address planes = scratch(builder_, 3 * grid_.rows() * inner_);
-    const auto plane = [&](int index) { return module_.heads_of({planes + index * grid_.rows() * inner_, inner_}); };
-    Attention& attention = module_.attention;
-    attention.q = plane(0);
-    attention.k = plane(1);
-    attention.v = plane(2);
-    attention.bias = reserve_attention_bias(builder_, grid_);
-    launch_fused("attention_input", {{"HEADS", builder_.statics().at("H")}, {"SWAPPED", is_ending()}},
-                 {{"planes", planes},
-                  {"bias", attention.bias.address},
-                  {"bias_pitch", attention.bias.strides[2]},
-                  {"weights", inputs.weights},
-                  {"bias_weights", bias.weights},
-                  {"length", grid_.inner}});
-    attention.forward(builder_, {attention.q});
-    launch_fused("attention_output", {{"BIASED", gates.biased || values.biased}, {"RESIDUAL", module_.residual}},
-                 {{"y", builder_.address("y")},
-                  {"o", planes},
-                  {"gate_weights", gates.weights},
-                  {"gate_biases", gates.biases},
-                  {"value_weights", values.weights},
-                  {"value_biases", values.biases}});
-  }
-
-  void launch_fused(const std::string& kernel, Params statics, Arguments arguments) {
-    statics.insert({{"C", width_}, {"N", inner_}});
-    statics.merge(band_statics(builder_));
-    statics.merge(fused_norm_statics(builder_, module_.norm.affine()));
-    arguments.insert({{"x", module_.x},
-                      {"norm_weight", module_.norm.weight},
-                      {"norm_bias", module_.norm.bias},
-                      {"eps", eps_argument(builder_)},
-                      {"rows", grid_.rows()}});
-    builder_.launch(kernel, statics, arguments);
+    before.x = after.x = module_.x;
+    PairStages::AttentionOpening& made = *before.attention_opening;
+    for (Address& plane : made.planes) plane = scratch(builder_, grid_.rows() * inner_);
+    made.bias = reserve_attention_bias(builder_, grid_);
+    before.launch(builder_);
+    attend_over_pairs(builder_, made.planes[0], made.planes, made.bias);
+    after.closing->operand = made.planes[0];
+    after.launch(builder_, true);
   }
 
   PlanBuilder& builder_;
@@ -143,10 +100,11 @@ class AttentionBlock {
 }  // namespace
 
 Planner forward_planner() {
-  return {gated_attention_templates({"attention_hopper", "attention_input", "attention_output"}, false),
+  return {gated_attention_templates({"attention_hopper", "pair_stages"}, false),
           {{"aligned", is_aligned}},
           requirements,
-          [](PlanBuilder& builder) { AttentionBlock(builder, Phase::prepare).forward(); }};
+          [](PlanBuilder& builder) { AttentionBlock(builder, Phase::prepare).forward(); },
+          can_fuse};
 }
 
 Planner backward_planner() {

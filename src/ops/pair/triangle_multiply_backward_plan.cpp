@@ -26,15 +26,17 @@ class TriangleBackward : TriangleStages {
   void fused() {
     const std::int64_t width = round_up(width_, 64);
     const Packing packing = Packing::for_bands();
-    const Stage input = pack_fused_input();
+    PairStages input = opening(builder_);
+    input.pack(packer_);
     const PackedWeights pairs = packer_.pair(layer("g_in"), layer("p_in"), round_up(2 * hidden_, 64), width, packing);
     const PackedWeights gates = packer_.stack({layer("g_out")}, width, width, packing);
     const PackedWeights values = packer_.stack({layer("p_out")}, width, round_up(hidden_, 64), packing);
     packer_.launch();
-    ab_ = buffer(2 * hidden_).address;
-    t_ = buffer(hidden_).address;
-    input();
-    contract(true);
+    contraction_.reserve();
+    input.x = x_;
+    input.multiply_opening->ab = contraction_.ab;
+    input.launch(builder_);
+    contraction_.forward(true);
 
     Totals totals;
     const Operand grads = buffer(4 * hidden_ + width_);
@@ -52,7 +54,7 @@ class TriangleBackward : TriangleStages {
                       {"blocks", of_output.slices},
                       {"grad_y", grad_y_}});
     totals.add(output_layer_parts(grad_value, m));
-    const Address grad_ab = contract_backward();
+    const Address grad_ab = contraction_.backward();
     const Parts of_input = norm_parts(norm_in_, totals);
     launch_on_input("triangle_input_backward", pairs, {{"C", width_}, {"RESIDUAL", residual_}},
                     {{"grad_x", wanted(builder_, "x")},
@@ -80,13 +82,12 @@ class TriangleBackward : TriangleStages {
     const Operand m = buffer(hidden_);
     const Operand gate = buffer(width_);
     const Operand value = buffer(width_);
-    ab_ = buffer(2 * hidden_).address;
-    t_ = buffer(hidden_).address;
+    contraction_.reserve();
     norm_in_.forward(builder_, RowView::with_padding(grid_, n), unpadded(x_));
-    gated.forward(builder_, ab_, n.address, rows_, mask);
+    gated.forward(builder_, contraction_.ab, n.address, rows_, mask);
     to_gate.run(builder_, gate.address, n.address, rows_);
-    contract(false);
-    const RowView t = RowView::channel_major(grid_, t_);
+    contraction_.forward(false);
+    const RowView t = RowView::channel_major(grid_, contraction_.t);
     norm_out_.forward(builder_, RowView::with_padding(grid_, m), t);
     to_value.run(builder_, value.address, m.address, rows_);
 
@@ -98,13 +99,57 @@ class TriangleBackward : TriangleStages {
     const Operand grad_m = buffer(hidden_);
     from_value.run(builder_, grad_m.address, value.address, rows_);
     norm_out_.backward(builder_, t, t, RowView::with_padding(grid_, grad_m), {}, of_output);
-    const Address grad_ab = contract_backward();
+    const Address grad_ab = contraction_.backward();
     gated.backward(builder_, grads, n.address, grad_ab, rows_, mask);
     const Totals of_input = input_layer_parts(grads, n);
     const Operand grad_n = buffer(width_);
     to_input.run(builder_, grad_n.address, grads.address, rows_);
     norm_in_.backward(builder_, unpadded(wanted(builder_, "x")), unpadded(x_), RowView::with_padding(grid_, grad_n),
                       residual_ ? grad_y_ : Address(), of_input);
+  }
+
+  /// Adds what both fused kernels take.
+  void launch_fused(const std::string& kernel, Params statics, Arguments arguments, bool affine) {
+    statics["T"] = builder_.statics().at("dtype");
+    statics.merge(fused_norm_statics(builder_, affine));
+    arguments.insert({{"x", x_},
+                      {"eps", eps_argument(builder_)},
+                      {"rows", rows_},
+                      {"length", grid_.inner},
+                      {"padded_length", grid_.padded_inner}});
+    builder_.launch(kernel, statics, arguments);
+  }
+
+  void launch_on_input(const std::string& kernel, const PackedWeights& packed, Params statics, Arguments arguments) {
+    const Strided mask = builder_.given("mask");
+    arguments.insert({{"weights", packed.weights},
+                      {"biases", packed.biases},
+                      {"norm_weight", norm_in_.norm.weight},
+                      {"norm_bias", norm_in_.norm.bias},
+                      {"mask", mask.address}});
+    bind_strides(arguments, "mask", {"batch", "outer", "inner"}, mask.strides);
+    statics.insert({{"N", 2 * hidden_},
+                    {"BIASED", packed.biased},
+                    {"MASKED", mask.address.exists()},
+                    {"MASK_T", builder_.statics().at(mask.address ? "mask_dtype" : "dtype")}});
+    launch_fused(kernel, std::move(statics), std::move(arguments), norm_in_.norm.affine());
+  }
+
+  void launch_on_output(const std::string& kernel, const PackedWeights& gates, const PackedWeights& values,
+                        Params statics, Arguments arguments) {
+    const Strided dropout = builder_.given("dropout_scale");
+    arguments.insert({{"t", contraction_.t},
+                      {"gate_weights", gates.weights},
+                      {"gate_biases", gates.biases},
+                      {"value_weights", values.weights},
+                      {"value_biases", values.biases},
+                      {"x_norm_weight", norm_in_.norm.weight},
+                      {"x_norm_bias", norm_in_.norm.bias},
+                      {"t_norm_weight", norm_out_.norm.weight},
+                      {"t_norm_bias", norm_out_.norm.bias}});
+    bind_dropout(arguments, dropout);
+    statics.insert({{"BIASED", gates.biased || values.biased}, {"DROPOUT", dropout.address.exists()}});
+    launch_fused(kernel, std::move(statics), std::move(arguments), norm_in_.norm.affine() || norm_out_.norm.affine());
   }
 
   /// Room for each block's sums for a norm's weight and bias, which `totals` will add up.
@@ -126,27 +171,6 @@ class TriangleBackward : TriangleStages {
                                  {"p_in_weight", "p_in_bias", 2 * hidden_},
                                  {"g_out_weight", "g_out_bias", width_}},
                                 grads, n, rows_, width_);
-  }
-
-  /// Returns the gradient of a and b, from that of t in the place of t.
-  Address contract_backward() {
-    Address grad_ab = buffer(2 * hidden_).address;
-    scale_contraction_gradient();
-    for (const Share& share : shares()) {
-      const Operand grad_t = channels(t_, share.first);
-      const Operand a = channels(ab_, share.first);
-      const Operand b = channels(ab_, hidden_ + share.first);
-      const Operand grad_a = channels(grad_ab, share.first);
-      const Operand grad_b = channels(grad_ab, hidden_ + share.first);
-      if (share.incoming) {
-        product(share, grad_a, b, false, grad_t, false).launch(builder_);
-        product(share, grad_b, a, false, grad_t, true).launch(builder_);
-      } else {
-        product(share, grad_a, grad_t, false, b, true).launch(builder_);
-        product(share, grad_b, grad_t, true, a, true).launch(builder_);
-      }
-    }
-    return grad_ab;
   }
 
   Address grad_y_;

@@ -230,6 +230,12 @@ Array scale(Tape& tape, const Array& x, const Array& factor) {
   return tape.rounded(y);
 }
 
+Array times(const Array& x, double factor) {
+  Array result(x.shape());
+  std::transform(x.values(), x.values() + x.size(), result.values(), [&](double value) { return factor * value; });
+  return result;
+}
+
 Array penalise(Tape& tape, const Array& x, const Array& mask, double penalty, double lowest) {
   if (!mask) return x;
   Array y(x.shape());

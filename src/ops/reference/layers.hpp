@@ -30,6 +30,8 @@ Array silu_gate(Tape& tape, const Array& gate, const Array& value);
 Array add(Tape& tape, const Array& left, const Array& right);
 /// `factor` gets no gradient, and may have a last axis of 1.
 Array scale(Tape& tape, const Array& x, const Array& factor);
+/// A copy that is not rounded, and has no gradient.
+Array times(const Array& x, double factor);
 /// x - penalty * (1 - mask), but at least `lowest`, which the gradient ignores. `mask` is as `factor` above.
 Array penalise(Tape& tape, const Array& x, const Array& mask, double penalty, double lowest);
 /// Along the first axis.
