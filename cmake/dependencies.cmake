@@ -19,6 +19,18 @@ find_path(WARPKILN_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(WARPKILN_ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(WARPKILN_ZSTD_LIBRARY zstd REQUIRED)
 
+if(WARPKILN_BUILD_CLI)
+  find_path(WARPKILN_HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+  add_library(warpkiln_httplib INTERFACE)
+  target_include_directories(warpkiln_httplib SYSTEM INTERFACE ${WARPKILN_HTTPLIB_INCLUDE_DIR})
+  # cpp-httplib is one header, but Debian's and Ubuntu's copy needs the library that they split from it.
+  find_package(PkgConfig QUIET)
+  pkg_check_modules(WARPKILN_SPLIT_HTTPLIB QUIET IMPORTED_TARGET cpp-httplib)
+  if(WARPKILN_SPLIT_HTTPLIB_INCLUDEDIR STREQUAL WARPKILN_HTTPLIB_INCLUDE_DIR)
+    target_link_libraries(warpkiln_httplib INTERFACE PkgConfig::WARPKILN_SPLIT_HTTPLIB)
+  endif()
+endif()
+
 # Headers alone: these libraries are opened at run time, and only by a host that has a remote.
 if(WARPKILN_WITH_REMOTE)
   find_path(WARPKILN_HIREDIS_INCLUDE_DIR hiredis/hiredis.h)

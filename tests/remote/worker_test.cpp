@@ -372,6 +372,10 @@ TEST_CASE("a worker that cannot serve says why") {
   const std::string key = make_key(files, "key");
   const RedisServer redis;
   CHECK_THAT(complaint(Host(redis.url()), {"--sign", key, "--metrics-file", key}, 2), has("would replace"));
+  CHECK_THAT(complaint(Host(redis.url()), {"--sign", key, "--metrics", "localhost"}, 2), has("must be PORT"));
+  const RunningWorker first(redis.url(), {"--sign", key, "--metrics", "0"});
+  const std::string taken = split(split(first.log(), '\n').at(1), '/').at(1);
+  CHECK_THAT(complaint(Host(redis.url()), {"--sign", key, "--metrics", taken}, 1), has("already in use"));
   CHECK_THAT(complaint(Host(url).without_compiler(), {}, 1), has("NVRTC"));
   CHECK_THAT(complaint(Host(url), {}, 1), has("Connection refused") && !has("hunter2"));
 }

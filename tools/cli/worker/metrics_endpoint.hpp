@@ -1,28 +1,30 @@
 #pragma once
 
+#include <future>
+#include <memory>
 #include <string>
-#include <thread>
 
-#include "base/files.hpp"
 #include "worker/metrics.hpp"
+
+namespace httplib {
+class Server;
+}
 
 namespace warpkiln::cli {
 
-/// Answers `GET /metrics`, one request at a time, for as long as it lives.
+/// Answers `GET /metrics` for as long as it lives.
 class MetricsEndpoint {
  public:
   /// `place` is `PORT` for loopback, `:PORT` for every address, or `HOST:PORT`. Throws if it cannot listen there.
   MetricsEndpoint(const std::string& place, const WorkerMetrics& metrics);
+  ~MetricsEndpoint();
 
   const std::string& url() const { return url_; }
 
  private:
-  void answer_one() const;
-
-  const WorkerMetrics& metrics_;
-  detail::FileDescriptor listener_;
+  std::unique_ptr<httplib::Server> server_;
   std::string url_;
-  std::jthread thread_;
+  std::future<void> serving_;
 };
 
 }  // namespace warpkiln::cli
