@@ -6,29 +6,14 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 arch=$(uname -m)
-[[ $arch == x86_64 ]] || die "it builds on x86_64 alone, and this is $arch"
-has_command micromamba || die "micromamba was not found; see https://mamba.readthedocs.io for how to install it"
 tools=$deps/release-tools
 libraries=$deps/release-libraries
 build=$PWD/build-release
 output=$PWD/dist/release
-# What ends up in the binaries, linked or as headers.
-shipped=(fmt libsqlite openssl zstd libhiredis spdlog nlohmann_json xxhash cli11 dlpack)
-
-# create_environment FOLDER ARGUMENT...: unless it was made with exactly these.
-create_environment() {
-  local folder=$1
-  shift
-  [[ $(cat "$folder/requirements" 2>/dev/null) != "$*" ]] || return 0
-  heading "Installing $folder"
-  rm -rf "$folder"
-  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
-  echo "$*" >"$folder/requirements"
-}
 
 gather_notices() {
   local package record folder
-  for package in "${shipped[@]}"; do
+  for package in "${conda_libraries[@]}"; do
     [[ $package != libsqlite ]] || continue  # It is in the public domain.
     record=$(echo "$libraries/conda-meta/$package"-[0-9]*.json)
     folder=$(python3 -c 'import json, sys; print(json.load(sys.stdin)["extracted_package_dir"])' <"$record")
@@ -68,22 +53,21 @@ build_archive() {
   tar --create --gzip --owner=0 --group=0 --file "$output/$name.tar.gz" --directory "$build/archive" "$name"
 }
 
-create_environment "$tools" python=3.12 pip cmake ninja patchelf auditwheel 'kernel-headers_linux-64>=6'
+create_environment "$tools" "${conda_tools[@]}" patchelf auditwheel
 # OpenSSL reads its configuration, which can load code, from under its prefix. So that is a folder that only root owns.
-# SQLite's build 100 and up is the one without ICU. Later versions of fmt warn at each call.
-create_environment "$libraries" --relocate-prefix /opt/warpkiln gxx_linux-64=13 sysroot_linux-64=2.28 libcurl \
-  "${shipped[@]}" 'libsqlite[build_number=">=100"]' 'fmt<11'
-export PATH=$tools/bin:$PATH
+# SQLite's build 100 and up is the one without ICU.
+create_environment "$libraries" --relocate-prefix /opt/warpkiln "${conda_toolchain[@]}" 'libsqlite[build_number=">=100"]'
+use_environments "$tools" "$libraries"
 install_nvrtc
 install_wheels wheel-build "${wheel_builders[@]}"
 
-export CXX=$libraries/bin/$arch-conda-linux-gnu-c++ CMAKE_BUILD_PARALLEL_LEVEL=$cores PYTHONPATH=$deps/wheel-build
-# The sysroot's kernel headers are too old for Landlock, whose presence is tested at run time.
-export CXXFLAGS="-ffile-prefix-map=$PWD/= -isystem $tools/$arch-conda-linux-gnu/sysroot/usr/include"
+export CMAKE_BUILD_PARALLEL_LEVEL=$cores PYTHONPATH=$deps/wheel-build
+CXXFLAGS+=" -ffile-prefix-map=$PWD/="
 # The shared fmt would need a newer libstdc++ than such systems have.
 CXXFLAGS+=' -DFMT_HEADER_ONLY'
-export LDFLAGS='-static-libstdc++ -pthread -Wl,--as-needed' LD_LIBRARY_PATH=$libraries/lib
-cmake_options+=("-DCMAKE_PREFIX_PATH=$libraries" "-Dnanobind_DIR=$deps/wheel-build/nanobind/cmake")
+LDFLAGS+=' -static-libstdc++ -Wl,--as-needed'
+export LD_LIBRARY_PATH=$libraries/lib
+cmake_options+=("-Dnanobind_DIR=$deps/wheel-build/nanobind/cmake")
 rm -rf "$output" "$build"/{archive,extras,wheel}
 mkdir -p "$output" "$build/extras/licenses"
 gather_notices "$build/extras/licenses"

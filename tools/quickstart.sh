@@ -3,15 +3,30 @@
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/setup.sh"
-(($# == 0)) || die "this script takes no arguments"
 
-install_packages "${build_packages[@]}"
-install_remote_headers
+usage="Usage: tools/quickstart.sh [--conda]
+With --conda, the compiler and the libraries come from conda-forge into .deps/. That needs micromamba, and no root."
+
+case $* in
+  '')
+    install_packages "${build_packages[@]}"
+    install_remote_headers
+    ;;
+  --conda)
+    create_environment "$deps/conda-tools" "${conda_tools[@]}"
+    create_environment "$deps/conda" "${conda_toolchain[@]}"
+    use_environments "$deps/conda-tools" "$deps/conda"
+    # A build folder keeps the compiler and the libraries that it first found.
+    grep -qsF "=$CXX" build/CMakeCache.txt || rm -f build/CMakeCache.txt
+    ;;
+  -h | --help) echo "$usage" && exit 0 ;;
+  *) die "unknown option '$*'"$'\n'"$usage" ;;
+esac
 install_nvrtc
 
 heading "Building"
 [[ -f build/CMakeCache.txt ]] || cmake_options+=(-DWARPKILN_BUILD_TESTS=OFF)
-configure build
+configure build || die "CMake failed, for the reason above"$'\n'"$without_root"
 cmake --build build --parallel "$cores" --target warpkiln warpkiln_cli
 
 warpkiln() {

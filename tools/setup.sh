@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034  # The scripts that source this use its variables.
-# What quickstart.sh and test.sh share. Each step first looks for what it would install, so a machine that has
+# What the scripts of tools/ share. Each step first looks for what it would install, so a machine that has
 # everything needs neither root nor the network.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
@@ -11,7 +11,14 @@ cmake_options=()
 # A package, or `package:command` where any copy of that command will do.
 build_packages=(g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config file:file dpkg-dev:dpkg-shlibdeps
   libfmt-dev libspdlog-dev nlohmann-json3-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev libdlpack-dev
-  libcli11-dev)
+  libcli11-dev libcpp-httplib-dev)
+# The same from conda-forge. The first list ends up in the binaries, linked or as headers.
+conda_libraries=(fmt libsqlite openssl zstd libhiredis spdlog nlohmann_json xxhash cli11 cpp-httplib dlpack)
+# Later versions of fmt warn at each call.
+conda_toolchain=(gxx_linux-64=13 sysroot_linux-64=2.28 libcurl "${conda_libraries[@]}" 'fmt<11')
+# These go into an environment of their own, since the sysroot asks for kernel headers that are too old for Landlock.
+conda_tools=(python=3.12 pip cmake ninja 'kernel-headers_linux-64>=6')
+without_root="tools/quickstart.sh --conda builds without root or apt"
 wheel_builders=(scikit-build-core==1.2.1 nanobind==3.1.0)
 
 heading() { printf '\n==> %s\n' "$*"; }
@@ -36,13 +43,14 @@ install_packages() {
   local package missing=() as_root=()
   for package; do is_installed "$package" || missing+=("${package%%:*}"); done
   ((${#missing[@]} > 0)) || return 0
-  has_command apt-get || die "apt-get was not found; install your distribution's equivalents of: ${missing[*]}"
+  has_command apt-get ||
+    die "apt-get was not found; install your distribution's equivalents of: ${missing[*]}"$'\n'"$without_root"
   if ((EUID != 0)); then
-    has_command sudo || die "sudo was not found; as root, run: apt-get install ${missing[*]}"
+    has_command sudo || die "sudo was not found; as root, run: apt-get install ${missing[*]}"$'\n'"$without_root"
     as_root=(sudo)
   fi
   heading "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get update -qq || die "apt-get update failed"$'\n'"$without_root"
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -58,6 +66,26 @@ install_remote_headers() {
   # Its three flavours have the same headers, and installing one removes the others.
   if is_installed libcurl4-gnutls-dev || is_installed libcurl4-nss-dev; then curl=; fi
   try_packages "remote caches" libhiredis-dev ${curl:+"$curl"}
+}
+
+# create_environment FOLDER ARGUMENT...: from conda-forge, unless it was made with exactly these.
+create_environment() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/requirements" 2>/dev/null) != "$*" ]] || return 0
+  [[ $(uname -m) == x86_64 ]] || die "the conda-forge build is for x86_64 alone, and this is $(uname -m)"
+  has_command micromamba || die "micromamba was not found; see https://mamba.readthedocs.io for how to install it"
+  heading "Installing $folder"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$folder/requirements"
+}
+
+# use_environments TOOLS TOOLCHAIN: the folders that hold conda_tools and conda_toolchain.
+use_environments() {
+  export PATH=$1/bin:$PATH CXX=$2/bin/x86_64-conda-linux-gnu-c++
+  export CXXFLAGS="-isystem $1/x86_64-conda-linux-gnu/sysroot/usr/include" LDFLAGS=-pthread
+  cmake_options+=("-DCMAKE_PREFIX_PATH=$2")
 }
 
 # install_wheels FOLDER REQUIREMENT...: into .deps/FOLDER, unless exactly these are there already.
