@@ -55,8 +55,7 @@ build_archive() {
 
 create_environment "$tools" "${conda_tools[@]}" patchelf auditwheel
 # OpenSSL reads its configuration, which can load code, from under its prefix. So that is a folder that only root owns.
-# SQLite's build 100 and up is the one without ICU.
-create_environment "$libraries" --relocate-prefix /opt/warpkiln "${conda_toolchain[@]}" 'libsqlite[build_number=">=100"]'
+create_environment "$libraries" --relocate-prefix /opt/warpkiln "${conda_toolchain[@]}"
 use_environments "$tools" "$libraries"
 install_nvrtc
 install_wheels wheel-build "${wheel_builders[@]}"

@@ -14,8 +14,9 @@ build_packages=(g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config file
   libcli11-dev libcpp-httplib-dev)
 # The same from conda-forge. The first list ends up in the binaries, linked or as headers.
 conda_libraries=(fmt libsqlite openssl zstd libhiredis spdlog nlohmann_json xxhash cli11 cpp-httplib dlpack)
-# Later versions of fmt warn at each call.
-conda_toolchain=(gxx_linux-64=13 sysroot_linux-64=2.28 libcurl "${conda_libraries[@]}" 'fmt<11')
+# Later versions of fmt warn at each call. SQLite's build 100 and up lacks ICU, which needs a newer libstdc++.
+conda_toolchain=(gxx_linux-64=13 sysroot_linux-64=2.28 libcurl "${conda_libraries[@]}" 'fmt<11'
+  'libsqlite[build_number=">=100"]')
 # These go into an environment of their own, since the sysroot asks for kernel headers that are too old for Landlock.
 conda_tools=(python=3.12 pip cmake ninja 'kernel-headers_linux-64>=6')
 without_root="tools/quickstart.sh --conda builds without root or apt"
