@@ -7,7 +7,8 @@ source "$(dirname "$0")/setup.sh"
 usage="Usage: tools/test_python.sh [PYTEST_OPTION...]
 PYTHON names the interpreter; the tests of PyTorch and CuPy use its copies. By default it is python3, unless that lacks
 PyTorch and micromamba can install a CPU build. WARPKILN_TEST_FULL=1 also takes all the tests of cuequivariance-torch,
-repeats the run under an old and a new PyTorch, and installs the last commit from a git URL."
+repeats the run under an old and a new PyTorch, and installs the last commit from a git URL.
+WARPKILN_TEST_WHEEL and WARPKILN_TEST_PREFIX name a wheel and an installed tree to test in place of those from build/."
 case ${1:-} in -h | --help) echo "$usage" && exit 0 ;; esac
 
 has_module() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$2'))"; }
@@ -44,6 +45,18 @@ add_oracles() (
   echo "$deps/$folder" >>"$(echo env/lib/python3*/site-packages)/peers.pth"
 )
 
+# What the whole of MACE imports, with the e3nn that it pins. Only the walk-through of a potential sees these.
+add_mace_dependencies() {
+  local folder
+  folder=mace-$("$PYTHON" -c 'import sys; print(sys.implementation.cache_tag)')
+  (
+    python3() { command "$PYTHON" "$@"; }
+    install_wheels "$folder" --no-deps --no-compile e3nn==0.4.4 ase matscipy h5py torch-ema torchmetrics \
+      lightning-utilities prettytable wcwidth pandas tqdm configargparse pyyaml lmdb orjson
+  )
+  export WARPKILN_TEST_MACE=$deps/$folder
+}
+
 # The tests of cuequivariance-torch are only in its source archive.
 test_as_cuequivariance() {
   local folder=$deps/cuequivariance_torch-0.14.0 sample=()
@@ -76,19 +89,20 @@ has_module "$PYTHON" ensurepip || install_packages python3-venv
 install_packages "${build_packages[@]}" catch2
 install_nvrtc
 
-[[ -f build/CMakeCache.txt ]] || configure build -DWARPKILN_BUILD_TESTS=ON
-cmake --build build --parallel "$cores" --target warpkiln_fake_driver cpp_host c_network_host pairformer_host
+configure build -DWARPKILN_BUILD_TESTS=ON
+cmake --build build --parallel "$cores" --target warpkiln_cli warpkiln_fake_driver cpp_host c_network_host pairformer_host
 # With the flags of build/, so that ccache has the library's objects already.
 werror=$(sed -n 's/^WARPKILN_WERROR:BOOL=//p' build/CMakeCache.txt)
 unity=$(sed -n 's/^WARPKILN_UNITY:BOOL=//p' build/CMakeCache.txt)
-wheel=$(tools/build_wheel.sh --config-settings=cmake.define.WARPKILN_{WERROR="$werror",UNITY="$unity"} | tail -n 1)
+wheel=${WARPKILN_TEST_WHEEL:-$PWD/$(tools/build_wheel.sh \
+  --config-settings=cmake.define.WARPKILN_{WERROR="$werror",UNITY="$unity"} | tail -n 1)}
 
 checkout=$PWD
 tests=$checkout/tests/python
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-install_afresh "$scratch/env" "$checkout/$wheel" pytest==9.2.0
+install_afresh "$scratch/env" "$wheel" pytest==9.2.0
 export WARPKILN_TEST_FAKE_DRIVER=$checkout/build/fake_driver/libcuda.so.1
 export WARPKILN_TEST_CPP_HOST=$checkout/build/bin/cpp_host
 export WARPKILN_TEST_C_NETWORK_HOST=$checkout/build/bin/c_network_host
@@ -112,6 +126,12 @@ run_tests "$tests/gpu" "$@"
 heading "The benchmark's page"
 env/bin/python -m pip install --quiet --disable-pip-version-check --no-compile matplotlib
 run_tests "$tests/host/test_bench_peers.py" -k page "$@"
+heading "The manual"
+if has_module "$PYTHON" torch; then add_mace_dependencies; fi
+[[ -n ${WARPKILN_TEST_PREFIX:-} ]] || cmake --install "$checkout/build" --prefix "$scratch/prefix" >/dev/null
+WARPKILN_TEST_PREFIX=${WARPKILN_TEST_PREFIX:-$scratch/prefix} \
+  WARPKILN_TEST_CUDA_HEADERS=$(sed -n 's/^WARPKILN_CUDA_INCLUDE_DIR:PATH=//p' "$checkout/build/CMakeCache.txt") \
+  run_tests "$tests/manual" "$@"
 
 if [[ -n ${WARPKILN_TEST_FULL:-} ]]; then
   heading "From a git URL"

@@ -45,4 +45,8 @@ env/bin/python -m pip install --quiet --disable-pip-version-check "$checkout"/di
 on_old_glibc env/lib/python3.12/site-packages/warpkiln/warpkiln compile gated_gemm --arch 90
 PYTHONPATH=$(env/bin/python -c 'import site; print(site.getsitepackages()[0])') \
   on_old_glibc "$(realpath env/bin/python)" -c 'import warpkiln; warpkiln.Runtime(); warpkiln.Network.builtin("boltz2_sampler")'
+
+heading "The walk-throughs"
+WARPKILN_TEST_WHEEL=$(echo "$checkout"/dist/release/*.whl) WARPKILN_TEST_PREFIX=$scratch/archive WARPKILN_TEST_FULL='' \
+  "$checkout/tools/test_python.sh" -k walkthrough
 heading Passed
