@@ -70,8 +70,9 @@ cmake_options+=("-Dnanobind_DIR=$deps/wheel-build/nanobind/cmake")
 rm -rf "$output" "$build"/{archive,extras,wheel}
 mkdir -p "$output" "$build/extras/licenses"
 gather_notices "$build/extras/licenses"
-# It is opened only when a remote needs it, so auditwheel cannot see it.
-cp "$libraries/lib/$(patchelf --print-soname "$libraries/lib/libhiredis.so")" "$build/extras"
+# It is opened only when a remote needs it, so auditwheel cannot see it. It is asked for by the name in its header.
+hiredis=libhiredis.so.$(sed -n 's/^#define HIREDIS_SONAME //p' "$libraries/include/hiredis/hiredis.h")
+cp "$libraries/lib/libhiredis.so" "$build/extras/$hiredis"
 
 heading "Building the wheel"
 build_wheel

@@ -17,11 +17,25 @@ export WARPKILN_CACHE_DIR=$scratch/cache
 cp "$libraries/lib/libgcc_s.so.1" .
 on_old_glibc() { "$sysroot/lib64/ld-linux-x86-64.so.2" --inhibit-cache --library-path "$sysroot/lib64:$scratch" "$@"; }
 
+# finds_hiredis COMMAND: only with that library does a worker get as far as a port that is reserved, but not listening.
+finds_hiredis() {
+  "$deps/release-tools/bin/python3" - "$1" <<'SOURCE'
+import os, socket, subprocess, sys
+
+with socket.socket() as reserved:
+    reserved.bind(("127.0.0.1", 0))
+    os.environ["WARPKILN_REMOTE"] = "redis://%s:%d?trust=unsigned" % reserved.getsockname()
+    said = subprocess.run([sys.argv[1], "worker"], capture_output=True, text=True).stderr
+assert "Connection refused" in said, said
+SOURCE
+}
+
 heading "The archive"
 mkdir archive
 tar --extract --strip-components=1 --file "$checkout"/dist/release/*.tar.gz --directory archive
 on_old_glibc archive/bin/warpkiln compile "$checkout/examples/scale" --arch 80
 on_old_glibc archive/bin/warpkiln bundle keygen key
+finds_hiredis archive/bin/warpkiln
 cat >host.cpp <<'SOURCE'
 #include <warpkiln/warpkiln.hpp>
 
@@ -43,6 +57,7 @@ heading "The wheel"
 "$deps/release-tools/bin/python3" -m venv env
 env/bin/python -m pip install --quiet --disable-pip-version-check "$checkout"/dist/release/*.whl
 on_old_glibc env/lib/python3.12/site-packages/warpkiln/warpkiln compile gated_gemm --arch 90
+finds_hiredis env/bin/warpkiln
 PYTHONPATH=$(env/bin/python -c 'import site; print(site.getsitepackages()[0])') \
   on_old_glibc "$(realpath env/bin/python)" -c 'import warpkiln; warpkiln.Runtime(); warpkiln.Network.builtin("boltz2_sampler")'
 
