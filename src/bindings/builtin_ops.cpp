@@ -1,7 +1,6 @@
 #include "bindings/builtin_ops.hpp"
 
 #include "base/fail.hpp"
-#include "warpkiln/network.hpp"
 
 #if WARPKILN_WITH_OPS
 #include "ops/glue/rules.hpp"
@@ -25,6 +24,15 @@ const NetworkRules& builtin_network_rules() {
 #else
   static constexpr NetworkRules kNone;
   return kNone;
+#endif
+}
+
+std::map<std::string, Network> builtin_model([[maybe_unused]] std::string_view name,
+                                             [[maybe_unused]] const Params& params) {
+#if WARPKILN_WITH_OPS
+  return library_model(name, params);
+#else
+  return {};
 #endif
 }
 

@@ -119,8 +119,11 @@ Requests read_requests(Engine& engine, const fs::path& file) {
   if (is_record(text)) return parse_record(text, file.string(), engine.registry(), engine.log());
   const JsonField root = JsonField::parse(text, file.string());
   if (!is_network(root)) return read_workload(engine.registry(), root, file);
+  return network_requests(engine, NetworkSpec::parse(root, file), file);
+}
+
+Requests network_requests(Engine& engine, const NetworkSpec& spec, const fs::path& file) {
   // With fusion off a network needs other kernels, which a record of such a run gives.
-  const NetworkSpec spec = NetworkSpec::parse(root, file);
   Requests requests = requests_of(network::LoweredNetwork(engine.shared_from_this(), spec, {}));
   if (!requests.empty()) requests.front().network = network_for_bundle(engine, spec, file);
   return requests;

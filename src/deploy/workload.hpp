@@ -8,10 +8,13 @@
 namespace warpkiln::detail {
 
 class Engine;
+struct NetworkSpec;
 
 /// Reads a record, a workload or a network file; docs/formats.md gives them. A template that the engine has loaded wins
 /// over the copy of its name in a record.
 Requests read_requests(Engine& engine, const fs::path& file);
+/// What a network needs at any size. A bundle keeps the network under the stem of `file`.
+Requests network_requests(Engine& engine, const NetworkSpec& spec, const fs::path& file);
 
 /// A request for every combination of the values, each of which may be a list (`1024,4096`), a range with a step
 /// (`64..256:64`), a range with a factor (`1024..65536:x2`) or a list of ranges. The last name varies fastest. A text

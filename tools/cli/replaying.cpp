@@ -41,7 +41,7 @@ Option templates_option() {
 
 std::vector<Option> replay_options() {
   return {
-      {"FILE", Kind::values, "", "Records and workload files; or an op or template, then its KEY=VALUE words", true},
+      {"FILE", Kind::values, "", "Records and workloads; or a model, op or template, then its KEY=VALUE words", true},
       {"--arch", Kind::values, "SM",
        "GPUs to compile for, such as sm_90, or 80,90,compute_80 with PTX; default: the first one here"},
       templates_option(),

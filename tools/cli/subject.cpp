@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "bindings/builtin_ops.hpp"
 #include "deploy/workload.hpp"
 
 namespace warpkiln::cli {
@@ -72,8 +73,15 @@ Problem read_problem(Invocation& invocation, SizeValues& sizes) {
 }
 
 Requests read_named_requests(Engine& engine, const std::string& what, const Strings& words) {
+  const Params params = parse_params(words);
+  Requests requests;
+  if (!is_file(fs::path(what) / "kernel.json")) {
+    for (const auto& [name, network] : builtin_model(what, params))
+      std::ranges::move(network_requests(engine, network.detail(), name), std::back_inserter(requests));
+  }
+  if (!requests.empty()) return requests;
   const auto definition = find_definition(engine, what);
-  return expand_requests(definition, with_text_files(*definition, parse_params(words), {}));
+  return expand_requests(definition, with_text_files(*definition, params, {}));
 }
 
 Subject read_subject(Invocation& invocation) {

@@ -5,37 +5,30 @@
 #include "base/fail.hpp"
 #include "ops/blocks/operand_modes.hpp"
 #include "ops/layers/params.hpp"
+#include "ops/models/boltz_layers.hpp"
 
-namespace warpkiln::detail::boltz2 {
+namespace warpkiln::detail::boltz {
 namespace {
 
 constexpr std::int64_t kTokenWidth = 768;
-constexpr std::int64_t kTokenHeads = 16;
-constexpr std::int64_t kAtomWidth = 128;
-constexpr std::int64_t kAtomHeads = 4;
-constexpr std::int64_t kAtomKeys = 128;
 constexpr std::int64_t kFourierWidth = 256;
-
-using Shape = std::vector<std::int64_t>;
 
 /// Declares the inputs that do not change with the noise, and adds the denoiser's nodes.
 class Denoiser {
  public:
   Denoiser(Network& net, const Params& params)
       : net_(net),
+        module_(begin_module(net, params).child("score_model")),
         params_(params),
         precision_(text_of(params, "precision")),
-        glue_{{"precision", precision_ == "tf32x3" ? "tf32x3" : "tf32"}} {
-    net.size("B", 1);
+        glue_(precision_ == "tf32x3" ? "tf32x3" : "tf32") {
     net.size("N", integer_of(params, "samples"));
-    net.size("U", integer_of(params, "tokens"));
     net.size("A", 8 * integer_of(params, "tokens"));
     net.input("s", f32, {"B", "U", kTokenWidth});
     for (const char* name : {"q", "c"}) net.input(name, f32, {"B", "A", kAtomWidth});
-    const DType bias = dtype_of(params, "bias_dtype");
-    net.input("token_trans_bias", bias, {"B", "U", "U", params.at("token_layers"), kTokenHeads});
+    declare_bias("token_trans_bias", "U", "U", params.at("token_layers"), kTokenHeads);
     for (const char* name : {"atom_enc_bias", "atom_dec_bias"})
-      net.input(name, bias, {"B", "A", kAtomKeys, params.at("atom_layers"), kAtomHeads});
+      declare_bias(name, "A", kAtomKeys, params.at("atom_layers"), kAtomHeads);
     net.input("token_pad_mask", f32, {"B", "U"});
     net.input("atom_pad_mask", f32, {"B", "A"});
     net.input("atom_token", i64, {"B", "A"});
@@ -44,23 +37,20 @@ class Denoiser {
   /// [levels, width], for noise levels [levels].
   Symbol embed_noise(const Symbol& sigmas) {
     const std::string layer = "single_conditioner.";
-    const Symbol waves =
-        formula(fmt::format("cos({} * (log(max(sigma / {}, 1e-20)) / 4 * w + b))", 2 * std::numbers::pi, sigma_data()),
-                {{"sigma", reshaped(sigmas, "-1,1")},
-                 {"w", reshaped(weight(layer + "fourier_embed.proj.weight", {kFourierWidth, 1}), "-1")},
-                 {"b", weight(layer + "fourier_embed.proj.bias", {kFourierWidth})}});
+    const Symbol waves = module_.formula(
+        fmt::format("cos({} * (log(max(sigma / {}, 1e-20)) / 4 * w + b))", 2 * std::numbers::pi, sigma_data()),
+        {{"sigma", module_.reshaped(sigmas, "-1,1")},
+         {"w", module_.reshaped(module_.weight(layer + "fourier_embed.proj.weight", {kFourierWidth, 1}), "-1")},
+         {"b", module_.weight(layer + "fourier_embed.proj.bias", {kFourierWidth})}});
     return normed_linear(waves, layer + "norm_fourier", layer + "fourier_to_single", {kTokenWidth, kFourierWidth});
   }
 
   /// `noisy` is [B, N, A, 3], `sigma` one number, and `embedding` its row of `embed_noise`.
   Symbol denoise(const Symbol& noisy, const Symbol& sigma, const Symbol& embedding) {
-    const Symbol s = conditioning(embedding);
+    const Symbol s = condition_tokens(embedding);
     const Symbol q = atom_stack("atom_attention_encoder.atom_encoder", "atom_enc_bias", embed_positions(noisy, sigma));
     const Symbol widened =
-        net_.add("linear",
-                 {{"x", q},
-                  {"weight", weight("atom_attention_encoder.atom_to_token_trans.0.weight", {kTokenWidth, kAtomWidth})}},
-                 glue_);
+        module_.linear(q, "atom_attention_encoder.atom_to_token_trans.0", {kTokenWidth, kAtomWidth}, glue_);
     const Symbol base = normed_linear(s, "s_to_a_linear.0", "s_to_a_linear.1", {kTokenWidth, kTokenWidth});
     Symbol a = net_.add("atoms_to_tokens", {{"x", widened}, {"token", "atom_token"}, {"base", base}});
     a = stack("diffusion_transformer", "token_transformer", integer_of(params_, "token_layers"), kTokenWidth, s,
@@ -69,66 +59,47 @@ class Denoiser {
     const Symbol decoded = atom_stack("atom_attention_decoder.atom_decoder", "atom_dec_bias",
                                       net_.add("tokens_to_atoms", {{"x", a}, {"token", "atom_token"}, {"base", q}}));
     const std::string head = "atom_attention_decoder.atom_feat_to_atom_pos_update.";
-    return formula(
+    return module_.formula(
         fmt::format("{0} * {0} / (t * t + {0} * {0}) * x + t * {0} * rsqrt(t * t + {0} * {0}) * update", sigma_data()),
         {{"t", sigma}, {"x", noisy}, {"update", normed_linear(decoded, head + "0", head + "1", {3, kAtomWidth})}});
   }
 
-  Symbol formula(const std::string& text, const Symbols& tensors) {
-    return net_.add("elementwise", tensors, {{"formula", text}});
-  }
+  const LayerBuilder& module() const { return module_; }
 
  private:
   double sigma_data() const { return real_of(params_, "sigma_data"); }
-  Symbol reshaped(const Symbol& x, const std::string& shape) {
-    return net_.add("reshape", {{"x", x}}, {{"shape", shape}});
-  }
-  Symbol weight(const std::string& name, const Shape& shape) {
-    return net_.weight(text_of(params_, "prefix") + "score_model." + name, f32, shape);
+
+  void declare_bias(const std::string& name, const Value& queries, const Value& keys, const Value& layers,
+                    std::int64_t heads) {
+    net_.input(name, dtype_of(params_, "bias_dtype"),
+               flag_of(params_, "stacked_biases") ? SymbolicShape{layers, "B", heads, queries, keys}
+                                                  : SymbolicShape{"B", queries, keys, layers, heads});
   }
 
   Symbol normed_linear(const Symbol& x, const std::string& norm, const std::string& layer, const Shape& shape,
                        bool biased = false) {
-    Symbols tensors{{"weight", weight(layer + ".weight", shape)}};
-    tensors["x"] = net_.add(
-        "layer_norm",
-        {{"x", x}, {"weight", weight(norm + ".weight", {shape[1]})}, {"bias", weight(norm + ".bias", {shape[1]})}});
-    if (biased) tensors["bias"] = weight(layer + ".bias", {shape[0]});
-    return net_.add("linear", tensors, glue_);
+    return module_.normed_linear(x, norm, layer, shape, glue_, biased);
   }
 
-  Symbol conditioning(const Symbol& embedding) {
+  Symbol condition_tokens(const Symbol& embedding) {
     const Symbol embedded = normed_linear("s", "single_conditioner.norm_single", "single_conditioner.single_embed",
                                           {kTokenWidth, kTokenWidth}, true);
-    Symbol s = formula("s + e", {{"s", embedded}, {"e", embedding}});
-    Params attributes = glue_;
-    attributes["residual"] = true;
-    for (const std::string layer : {"single_conditioner.transitions.0.", "single_conditioner.transitions.1."}) {
-      s = net_.add("transition",
-                   {{"x", s},
-                    {"w_a", weight(layer + "fc1.weight", {2 * kTokenWidth, kTokenWidth})},
-                    {"w_b", weight(layer + "fc2.weight", {2 * kTokenWidth, kTokenWidth})},
-                    {"w_s", weight(layer + "fc3.weight", {kTokenWidth, 2 * kTokenWidth})},
-                    {"norm_weight", weight(layer + "norm.weight", {kTokenWidth})},
-                    {"norm_bias", weight(layer + "norm.bias", {kTokenWidth})}},
-                   attributes);
-    }
+    Symbol s = module_.formula("s + e", {{"s", embedded}, {"e", embedding}});
+    for (const char* layer : {"single_conditioner.transitions.0", "single_conditioner.transitions.1"})
+      s = transition(module_, layer, s, kTokenWidth, 2 * kTokenWidth, glue_);
     return s;
   }
 
   /// A product of depth 3 is cheaper as a formula.
   Symbol embed_positions(const Symbol& noisy, const Symbol& sigma) {
-    const Symbol matrix = net_.add(
-        "copy",
-        {{"x", net_.add("permute", {{"x", weight("atom_attention_encoder.r_to_q_trans.weight", {kAtomWidth, 3})}},
-                        {{"axes", "1,0"}})}});
-    Symbols tensors{{"q", reshaped("q", fmt::format("B,1,A,{}", kAtomWidth))}, {"t", sigma}};
+    const Symbol matrix = module_.transposed_weight("atom_attention_encoder.r_to_q_trans", {kAtomWidth, 3});
+    Symbols tensors{{"q", module_.reshaped("q", fmt::format("B,1,A,{}", kAtomWidth))}, {"t", sigma}};
     for (const int axis : {0, 1, 2}) {
-      tensors[fmt::format("x{}", axis)] =
-          net_.add("slice", {{"x", noisy}}, {{"axis", 3}, {"start", axis}, {"length", 1}});
-      tensors[fmt::format("w{}", axis)] = net_.add("select", {{"x", matrix}}, {{"index", axis}});
+      tensors[fmt::format("x{}", axis)] = module_.slice(noisy, 3, axis, 1);
+      tensors[fmt::format("w{}", axis)] = module_.select(matrix, 0, axis);
     }
-    return formula(fmt::format("q + (x0 * w0 + x1 * w1 + x2 * w2) * rsqrt(t * t + {0} * {0})", sigma_data()), tensors);
+    return module_.formula(fmt::format("q + (x0 * w0 + x1 * w1 + x2 * w2) * rsqrt(t * t + {0} * {0})", sigma_data()),
+                           tensors);
   }
 
   Symbol atom_stack(const std::string& module, const Symbol& bias, const Symbol& x) {
@@ -140,7 +111,7 @@ class Denoiser {
                const Symbol& cond, Symbols tensors) {
     const auto stacked = [&](const std::string& name, Shape shape) {
       shape.insert(shape.begin(), layers);
-      return weight(fmt::format("{}.layers.{{0..{}}}.{}", module, layers - 1, name), shape);
+      return module_.weight(fmt::format("{}.layers.{{0..{}}}.{}", module, layers - 1, name), shape);
     };
     const std::string norms = "{adaln,transition.adaln}.";
     const std::string gates = "{output_projection.0,transition.output_projection.0}.";
@@ -159,22 +130,21 @@ class Denoiser {
       tensors["w_" + letter] = stacked(fmt::format("pair_bias_attn.proj_{}.weight", letter), {width, width});
     // Boltz's SwiGLU takes the SiLU of its second half.
     const Symbol halves = stacked("transition.swish_gate.0.weight", {4 * width, width});
-    const auto half = [&](std::int64_t which) {
-      return net_.add("slice", {{"x", halves}}, {{"axis", 1}, {"start", which * 2 * width}, {"length", 2 * width}});
-    };
+    const auto half = [&](std::int64_t which) { return module_.slice(halves, 1, which * 2 * width, 2 * width); };
     tensors.insert({{"b_q", stacked("pair_bias_attn.proj_q.bias", {width})},
                     {"w_a", half(1)},
                     {"w_b", half(0)},
                     {"w_c", stacked("transition.a_to_b.weight", {2 * width, width})},
                     {"w_s", stacked("transition.b_to_a.weight", {width, 2 * width})}});
-    tensors["bias"] = net_.add("stack_bias", {{"z", tensors.at("bias")}});
+    if (!flag_of(params_, "stacked_biases")) tensors["bias"] = net_.add("stack_bias", {{"z", tensors.at("bias")}});
     return net_.add(op, tensors, {{"precision", precision_}}, module);
   }
 
   Network& net_;
+  LayerBuilder module_;
   const Params& params_;
   std::string precision_;
-  Params glue_;  // The attributes of the layers between the stacks, which stay in f32.
+  std::string glue_;  // The precision of the layers between the stacks, which stay in f32.
 };
 
 ParamSpec real_param(std::string name, std::string doc, double fallback) {
@@ -187,21 +157,17 @@ ParamSpec real_param(std::string name, std::string doc, double fallback) {
 Schema diffusion_schema() {
   ParamSpec aligns = flag("alignment_reverse_diff", "Each step aligns the noisy positions to the denoised ones");
   aligns.fallback = true;
-  return {{operand_precision_param(),
-           dtype_param("bias_dtype", "Of the three pair biases", bf16),
-           {.name = "prefix", .kind = ParamSpec::Kind::text, .doc = "Of every weight's name", .fallback = ""},
-           count_param("token_layers", "Of the token transformer", 24, 64),
-           count_param("atom_layers", "Of the atom encoder, and of the decoder", 3, 64),
-           count_param("tokens", "The example of U", 384, kMostTokens),
-           count_param("samples", "The example of N", 1, 1024),
-           real_param("sigma_data", "The spread of real positions", 16),
-           real_param("gamma_0", "The share by which each step raises the noise", 0.8),
-           real_param("gamma_min", "The noise level below which it does not", 1),
-           real_param("noise_scale", "Multiplies the noise that is added", 1.003),
-           real_param("step_scale", "Multiplies each step", 1.5),
-           aligns},
-          {},
-          {}};
+  std::vector<ParamSpec> all = stack_depth_params();
+  all.insert(all.end(), {operand_precision_param(), dtype_param("bias_dtype", "Of the three pair biases", bf16),
+                         flag("stacked_biases", "The biases have the layout that stack_bias gives"),
+                         models::prefix_param(), count_param("tokens", "The example of U", 384, kMostTokens),
+                         count_param("samples", "The example of N", 1, 1024),
+                         real_param("sigma_data", "The spread of real positions", 16),
+                         real_param("gamma_0", "The share by which each step raises the noise", 0.8),
+                         real_param("gamma_min", "The noise level below which it does not", 1),
+                         real_param("noise_scale", "Multiplies the noise that is added", 1.003),
+                         real_param("step_scale", "Multiplies each step", 1.5), aligns});
+  return {std::move(all), {}, {}};
 }
 
 Network denoiser(const Params& params) {
@@ -221,35 +187,34 @@ Network sampler(const Params& params) {
   const Symbol translations = net.input("translations", f32, {steps, "B", "N", 3});
   const Symbol sigmas = net.input("sigmas", f32, {"steps + 1"});
   const Symbol noise = net.input("noise", f32, {"steps + 1", "B", "N", "A", 3});
-  const auto at = [&](const Symbol& x, const Value& index) {
-    return net.add("select", {{"x", x}}, {{"index", index}});
-  };
+  const LayerBuilder& module = model.module();
+  const auto at = [&](const Symbol& x, const Value& index) { return module.select(x, 0, index); };
   const auto run = [&](const Symbol& x, const Value& start, const Value& length) {
-    return net.add("slice", {{"x", x}}, {{"start", start}, {"length", length}});
+    return module.slice(x, 0, start, length);
   };
 
-  const Symbol raised = model.formula(
+  const Symbol raised = module.formula(
       fmt::format("sigma * (1 + where(next > {}, {}, 0))", real_of(params, "gamma_min"), real_of(params, "gamma_0")),
       {{"sigma", run(sigmas, 0, steps)}, {"next", run(sigmas, 1, steps)}});
   const Symbol embeddings = model.embed_noise(raised);
-  const Symbol first = model.formula("sigma * noise", {{"sigma", run(sigmas, 0, 1)}, {"noise", at(noise, 0)}});
+  const Symbol first = module.formula("sigma * noise", {{"sigma", run(sigmas, 0, 1)}, {"noise", at(noise, 0)}});
   const auto step = [&](const Symbols& carried) -> Symbols {
     const Symbol t = run(raised, "step", 1);
     const Symbol moved = net.add(
         "centre_and_rotate",
         {{"x", carried.at("x")}, {"quaternion", at(quaternions, "step")}, {"translation", at(translations, "step")}});
     Symbol noisy =
-        model.formula(fmt::format("x + {} * sqrt((t - sigma) * (t + sigma)) * noise", real_of(params, "noise_scale")),
-                      {{"x", moved}, {"t", t}, {"sigma", run(sigmas, "step", 1)}, {"noise", at(noise, "step + 1")}});
+        module.formula(fmt::format("x + {} * sqrt((t - sigma) * (t + sigma)) * noise", real_of(params, "noise_scale")),
+                       {{"x", moved}, {"t", t}, {"sigma", run(sigmas, "step", 1)}, {"noise", at(noise, "step + 1")}});
     const Symbol denoised = model.denoise(noisy, t, at(embeddings, "step"));
     if (flag_of(params, "alignment_reverse_diff"))
       noisy = net.add("rigid_align", {{"x", noisy}, {"target", denoised}, {"mask", "atom_pad_mask"}});
     return {
-        {"x", model.formula(fmt::format("x + {} * (next - t) / t * (x - denoised)", real_of(params, "step_scale")),
-                            {{"x", noisy}, {"next", run(sigmas, "step + 1", 1)}, {"t", t}, {"denoised", denoised}})}};
+        {"x", module.formula(fmt::format("x + {} * (next - t) / t * (x - denoised)", real_of(params, "step_scale")),
+                             {{"x", noisy}, {"next", run(sigmas, "step + 1", 1)}, {"t", t}, {"denoised", denoised}})}};
   };
   net.output("positions", net.loop("step", steps, {{"x", first}}, step).at("x"));
   return net;
 }
 
-}  // namespace warpkiln::detail::boltz2
+}  // namespace warpkiln::detail::boltz

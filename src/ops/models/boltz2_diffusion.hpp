@@ -4,7 +4,7 @@
 #include "warpkiln/network.hpp"
 
 /// Boltz-2's `AtomDiffusion` module as networks, with the names that its state dict gives each weight.
-namespace warpkiln::detail::boltz2 {
+namespace warpkiln::detail::boltz {
 
 Schema diffusion_schema();
 /// One call of the preconditioned denoiser.
@@ -12,4 +12,4 @@ Network denoiser(const Params& params);
 /// The whole roll-out.
 Network sampler(const Params& params);
 
-}  // namespace warpkiln::detail::boltz2
+}  // namespace warpkiln::detail::boltz

@@ -1,31 +1,55 @@
 #include "ops/models/library.hpp"
 
+#include <set>
+
 #include "base/fail.hpp"
+#include "ops/models/boltz2_conditioning.hpp"
 #include "ops/models/boltz2_diffusion.hpp"
+#include "ops/models/boltz2_trunk.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
 struct LibraryNetwork {
-  std::string name;
+  std::string name;  // Its model's, an underscore, and its own.
   Schema (*schema)();
   Network (*make)(const Params& params);
 };
 
+std::vector<LibraryNetwork> library_networks() {
+  return {{"boltz2_conditioning", boltz::conditioning_schema, boltz::conditioning},
+          {"boltz2_denoiser", boltz::diffusion_schema, boltz::denoiser},
+          {"boltz2_msa", boltz::msa_schema, boltz::msa},
+          {"boltz2_pairformer", boltz::pairformer_schema, boltz::pairformer},
+          {"boltz2_sampler", boltz::diffusion_schema, boltz::sampler},
+          {"boltz2_templates", boltz::templates_schema, boltz::templates}};
+}
+
 }  // namespace
 
 Network library_network(std::string_view name, const Params& params) {
-  const std::vector<LibraryNetwork> all{{"boltz2_denoiser", boltz2::diffusion_schema, boltz2::denoiser},
-                                        {"boltz2_sampler", boltz2::diffusion_schema, boltz2::sampler}};
-  const LibraryNetwork* found = find_named(all, name);
-  if (found == nullptr) reject("{}", unknown_name("built-in network", name, names_of(all)));
-  return within(found->name, [&] {
-    const Schema schema = found->schema();
-    for (const auto& param : params) {
-      if (find_named(schema.statics, param.first) == nullptr)
-        reject("{}", unknown_name("parameter", param.first, names_of(schema.statics)));
+  const std::vector<LibraryNetwork> all = library_networks();
+  if (find_named(all, name) == nullptr) reject("{}", unknown_name("built-in network", name, names_of(all)));
+  return library_model(name, params).at(std::string(name));
+}
+
+std::map<std::string, Network> library_model(std::string_view name, const Params& params) {
+  return within(name, [&] {
+    std::map<std::string, Network> networks;
+    std::set<std::string> known;
+    for (const LibraryNetwork& each : library_networks()) {
+      if (each.name != name && !each.name.starts_with(fmt::format("{}_", name))) continue;
+      const Schema schema = each.schema();
+      for (const ParamSpec& spec : schema.statics) known.insert(spec.name);
+      Params own = params;
+      std::erase_if(own, [&](const auto& param) { return find_named(schema.statics, param.first) == nullptr; });
+      networks.emplace(each.name, each.make(schema.complete(own)));
     }
-    return found->make(schema.complete(params));
+    for (const auto& param : params) {
+      if (!networks.empty() && !known.contains(param.first))
+        reject("{}", unknown_name("parameter", param.first, {known.begin(), known.end()}));
+    }
+    return networks;
   });
 }
 

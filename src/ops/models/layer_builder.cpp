@@ -1,0 +1,68 @@
+#include "ops/models/layer_builder.hpp"
+
+#include "base/dtypes.hpp"
+
+namespace warpkiln::detail::models {
+
+ParamSpec prefix_param() {
+  return {.name = "prefix", .kind = ParamSpec::Kind::text, .doc = "Of every weight's name", .fallback = ""};
+}
+
+Symbol LayerBuilder::weight(const std::string& name, const Shape& shape) const {
+  return net_->weight(path_ + name, f32, shape);
+}
+
+Symbol LayerBuilder::transposed_weight(const std::string& layer, const Shape& shape) const {
+  const Symbol view = net_->add("permute", {{"x", weight(layer + ".weight", shape)}}, {{"axes", "1,0"}});
+  return net_->add("copy", {{"x", view}});
+}
+
+Symbol LayerBuilder::add(const std::string& op, const std::string& layer, Symbols tensors,
+                         const std::vector<Weight>& weights, const Params& attributes) const {
+  for (const Weight& each : weights) tensors[each.port] = child(layer).weight(each.name, each.shape);
+  return net_->add(op, tensors, attributes, path_ + layer);
+}
+
+Symbol LayerBuilder::linear(const Symbol& x, const std::string& layer, const Shape& shape,
+                            const std::string& precision) const {
+  return add("linear", layer, {{"x", x}}, {{"weight", "weight", shape}}, {{"precision", precision}});
+}
+
+Symbol LayerBuilder::layer_norm(const Symbol& x, const std::string& layer, std::int64_t width) const {
+  return add("layer_norm", layer, {{"x", x}}, {{"weight", "weight", {width}}, {"bias", "bias", {width}}}, {});
+}
+
+Symbol LayerBuilder::normed_linear(const Symbol& x, const std::string& norm, const std::string& layer,
+                                   const Shape& shape, const std::string& precision, bool biased) const {
+  std::vector<Weight> weights{{"weight", "weight", shape}};
+  if (biased) weights.push_back({"bias", "bias", {shape[0]}});
+  // In f32 the two nodes are fused where the widths allow it, but only the op itself narrows a stream.
+  const bool narrows = parse_dtype(precision).has_value();
+  Symbols tensors{{"x", narrows ? x : layer_norm(x, norm, shape[1])}};
+  if (narrows) {
+    for (const std::string part : {"weight", "bias"}) tensors["norm_" + part] = child(norm).weight(part, {shape[1]});
+  }
+  return add(narrows ? "layer_norm_linear" : "linear", layer, tensors, weights, {{"precision", precision}});
+}
+
+Symbol LayerBuilder::formula(const std::string& text, const Symbols& tensors) const {
+  return net_->add("elementwise", tensors, {{"formula", text}});
+}
+
+Symbol LayerBuilder::formula(const std::string& text, const Symbols& tensors, DType dtype) const {
+  return net_->add("elementwise", tensors, {{"formula", text}, {"dtype", dtype}});
+}
+
+Symbol LayerBuilder::reshaped(const Symbol& x, const std::string& shape) const {
+  return net_->add("reshape", {{"x", x}}, {{"shape", shape}});
+}
+
+Symbol LayerBuilder::slice(const Symbol& x, int axis, const Value& start, const Value& length) const {
+  return net_->add("slice", {{"x", x}}, {{"axis", axis}, {"start", start}, {"length", length}});
+}
+
+Symbol LayerBuilder::select(const Symbol& x, int axis, const Value& index) const {
+  return net_->add("select", {{"x", x}}, {{"axis", axis}, {"index", index}});
+}
+
+}  // namespace warpkiln::detail::models
