@@ -40,7 +40,8 @@ add_oracles() (
   python3() { command "$PYTHON" "$@"; }
   folder=oracles-$(python3 -c 'import sys; print(sys.implementation.cache_tag)')
   install_wheels "$folder" --no-deps --no-compile e3nn==0.6.0 opt_einsum opt_einsum_fx scipy mace-torch==0.3.17 \
-    cuequivariance==0.14.0 cuequivariance-torch==0.14.0 boltz==2.2.1 einops
+    cuequivariance==0.14.0 cuequivariance-torch==0.14.0 boltz==2.2.1 einops einx==0.3.0 frozendict \
+    pytorch-lightning lightning-utilities torchmetrics tqdm pyyaml packaging
   echo "$deps/$folder" >>"$(echo env/lib/python3*/site-packages)/peers.pth"
 )
 

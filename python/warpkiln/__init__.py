@@ -6,6 +6,7 @@ from warpkiln._native import Kernel, ModelCall, Module, Occupancy, Op, Specialis
 from warpkiln._network import Model, Network
 from warpkiln._runtime import Runtime
 from warpkiln._source import Source
+from warpkiln.accelerate import accelerate  # The function takes the place of its package here.
 
 __all__ = [
     "ArgumentError",
@@ -23,5 +24,6 @@ __all__ = [
     "Specialisation",
     "Template",
     "Variable",
+    "accelerate",
 ]
 __version__: str = _native.version

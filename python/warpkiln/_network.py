@@ -134,13 +134,16 @@ class Model:
 
         An output that has an input's name is that input, overwritten.
         """
+        outputs = self._new_outputs(inputs, sizes)
+        self.bind({**inputs, **outputs}, sizes=sizes).run()
+        return outputs
+
+    def _new_outputs(self, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None) -> dict[str, Any]:
         like = next(iter(inputs.values()), None)
         framework = framework_of(type(like))
         if framework is None or framework.empty is None:
             raise ArgumentError("only PyTorch and CuPy can allocate the outputs; pass them to bind with the inputs")
-        outputs = {
+        return {
             name: inputs[name] if name in inputs else framework.empty(like, shape, dtype)
             for name, dtype, shape in self._model.outputs(dict(inputs), dict(sizes or {}), None)
         }
-        self.bind({**inputs, **outputs}, sizes=sizes).run()
-        return outputs

@@ -1,0 +1,31 @@
+"""The adapter of Boltz-2."""
+
+from typing import Any
+
+from warpkiln.accelerate._boltz2_diffusion import Conditioning, Denoiser, Sampler
+from warpkiln.accelerate._boltz2_trunk import Msa, Pairformer, Templates
+from warpkiln.accelerate._stage import Stage
+
+_SMALL = "it takes a small share of the time"
+_AFFINITY = "no network is written for it"
+
+LEFT = {
+    **dict.fromkeys(["input_embedder", "rel_pos", "contact_conditioning", "s_recycle", "z_recycle"], _SMALL),
+    **dict.fromkeys(["distogram_module", "bfactor_module"], _SMALL),
+    "confidence_module": "outside its Pairformer, it is a few layers and then scores for which it waits for the GPU",
+    **dict.fromkeys(["affinity_module", "affinity_module1", "affinity_module2"], _AFFINITY),
+}
+
+
+def stages(model: Any) -> list[Stage]:
+    confidence = getattr(model, "confidence_module", None)
+    candidates = [
+        (Templates, "templates", getattr(model, "template_module", None)),
+        (Msa, "msa", getattr(model, "msa_module", None)),
+        (Pairformer, "pairformer", getattr(model, "pairformer_module", None)),
+        (Conditioning, "conditioning", getattr(model, "diffusion_conditioning", None)),
+        (Sampler, "sampler", getattr(model, "structure_module", None)),
+        (Denoiser, "denoiser", getattr(model, "structure_module", None)),
+        (Pairformer, "confidence", getattr(confidence, "pairformer_stack", None)),
+    ]
+    return [kind(name, module) for kind, name, module in candidates if module is not None]

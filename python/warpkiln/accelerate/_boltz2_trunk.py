@@ -1,0 +1,100 @@
+"""The stages of Boltz-2's trunk."""
+
+from typing import Any
+
+import torch
+
+from warpkiln.accelerate._boltz_features import random_features
+from warpkiln.accelerate._random_state import discard_uniform_draws
+from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved, as_f32
+
+SINGLE_WIDTH, PAIR_WIDTH = 384, 128
+EXAMPLE_TOKENS = 24
+# Boltz draws this many dropout masks in each block's pair track, even in inference.
+_MASKS_PER_BLOCK = 4
+
+
+def example_features() -> Tensors:
+    return random_features(EXAMPLE_TOKENS, msa_rows=12, templates=2, padding=2)
+
+
+def example_single() -> torch.Tensor:
+    return torch.randn(1, EXAMPLE_TOKENS, SINGLE_WIDTH)
+
+
+def example_pairs() -> torch.Tensor:
+    return torch.randn(1, EXAMPLE_TOKENS, EXAMPLE_TOKENS, PAIR_WIDTH)
+
+
+def _example_pair_mask(features: Tensors) -> torch.Tensor:
+    return features["token_pad_mask"][:, :, None] * features["token_pad_mask"][:, None]
+
+
+def precisions(mode: Mode) -> dict[str, object]:
+    return {"pair_precision": mode.autocast_precision, "single_precision": mode.f32_precision}
+
+
+class Pairformer(Stage):
+    network = "boltz2_pairformer"
+
+    def parameters(self, mode: Mode) -> dict[str, object]:
+        return precisions(mode) | {"blocks": len(self.module.layers)}
+
+    def example(self, mode: Mode) -> dict[str, Any]:
+        features = example_features()
+        masks = {"mask": features["token_pad_mask"], "pair_mask": _example_pair_mask(features)}
+        return {"s": example_single(), "z": example_pairs(), **masks}
+
+    def call(self, run: Run, arguments: dict[str, Any]) -> Any:
+        z = arguments["z"]
+        discard_uniform_draws(z.shape[:2], _MASKS_PER_BLOCK * len(self.module.layers), z.device)
+        outputs = run(as_f32(arguments, "s", "z", "mask", "pair_mask"))
+        return outputs["next_s"], outputs["next_z"]
+
+
+class Msa(Stage):
+    network = "boltz2_msa"
+    example_attributes = {"num_subsampled_msa": 8}  # noqa: RUF012
+
+    def parameters(self, mode: Mode) -> dict[str, object]:
+        return precisions(mode) | {"blocks": self.module.msa_blocks}
+
+    def example(self, mode: Mode) -> dict[str, Any]:
+        return {"z": example_pairs(), "emb": example_single(), "feats": example_features()}
+
+    def call(self, run: Run, arguments: dict[str, Any]) -> Any:
+        z, features = arguments["z"], arguments["feats"]
+        rows = {name: features[name] for name in ("msa", "msa_mask", "msa_paired", "has_deletion", "deletion_value")}
+        if self.module.subsample_msa:
+            chosen = torch.randperm(rows["msa"].shape[1])[: self.module.num_subsampled_msa].to(z.device)
+            rows = {name: each[:, chosen] for name, each in rows.items()}
+        for _ in range(self.module.msa_blocks):
+            discard_uniform_draws(rows["msa"].shape[:2], 1, z.device)
+            discard_uniform_draws(z.shape[:2], _MASKS_PER_BLOCK, z.device)
+        inputs = {"z": z.float(), "s_inputs": arguments["emb"].float(), "msa": rows.pop("msa").long()}
+        return run(inputs | as_f32(rows, *rows) | as_f32(features, "token_pad_mask"))["next_z"]
+
+
+class Templates(Stage):
+    network = "boltz2_templates"
+
+    def parameters(self, mode: Mode) -> dict[str, object]:
+        if (self.module.min_dist, self.module.max_dist) != (3.25, 50.75):
+            raise Unserved("its distogram does not have Boltz's usual bins")
+        return precisions(mode) | {"blocks": len(self.module.pairformer.layers)}
+
+    def example(self, mode: Mode) -> dict[str, Any]:
+        features = example_features()
+        return {"z": example_pairs(), "feats": features, "pair_mask": _example_pair_mask(features)}
+
+    def call(self, run: Run, arguments: dict[str, Any]) -> Any:
+        features, mask = arguments["feats"], arguments["feats"]["template_mask"]
+        batch, templates, tokens = mask.shape
+        draws = _MASKS_PER_BLOCK * len(self.module.pairformer.layers)
+        discard_uniform_draws((batch * templates, tokens), draws, mask.device)
+        # In the first version of the module, a residue sees those of its own chain.
+        is_first_version = type(self.module).__name__ == "TemplateModule"
+        groups = features["asym_id"][:, None].expand_as(mask) if is_first_version else features["visibility_ids"]
+        names = ("restype", "frame_rot", "frame_t", "cb", "ca", "mask_cb", "mask_frame")
+        inputs = as_f32(arguments, "z", "pair_mask") | as_f32(features, *(f"template_{name}" for name in names))
+        return run(inputs | {"visibility_ids": groups.float(), "template_present": mask.any(2).float()})["update"]

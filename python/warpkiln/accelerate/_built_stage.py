@@ -1,0 +1,73 @@
+"""A stage's network, built for one state of its module's weights."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from warpkiln._errors import ArgumentError, Error
+from warpkiln._network import Model, Network
+from warpkiln._runtime import Runtime
+from warpkiln.accelerate._stage import Stage, Tensors, Unserved
+from warpkiln.accelerate._weights import Weights
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.cuda.OutOfMemoryError) or (isinstance(error, Error) and "has no room" in str(error))
+
+
+@contextlib.contextmanager
+def naming_lack_of_memory(stage: Stage) -> Iterator[None]:
+    """Raises PyTorch's own error, in its words, since that is what models catch in order to skip an input."""
+    try:
+        yield
+    except (Error, torch.cuda.OutOfMemoryError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise torch.cuda.OutOfMemoryError(
+            f"the GPU ran out of memory in the stage {stage.name}; the model is still usable, so give it fewer "
+            f"tokens, MSA rows or parallel samples. {error}"
+        ) from None
+
+
+class BuiltStage:
+    def __init__(self, stage: Stage, parameters: dict[str, object], weights: Weights) -> None:
+        self.parameters, self.weights = parameters, weights
+        self.is_checked = False
+        self.refusal = ""  # Why the network cannot stand for the module.
+        self.model: Model | None = None
+        self._stage = stage
+
+    def build(self, runtime: Runtime) -> None:
+        try:
+            network = Network.builtin(self._stage.network, **self.parameters)
+            tensors = dict(self._stage.module.named_parameters(remove_duplicate=False))
+            used = {id(tensors.get(name)) for name in network._network.weight_names()}  # One may have two names.
+            if unused := [name for name, each in tensors.items() if id(each) not in used]:
+                self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
+            else:
+                self.model = runtime.build(network, {name: each.detach() for name, each in tensors.items()})
+        except Error as error:
+            if _is_out_of_memory(error):
+                raise
+            self.refuse(str(error))
+
+    def refuse(self, reason: str) -> None:
+        self.refusal, self.model = reason, None
+
+    def bind(self, inputs: Tensors) -> tuple[Any, Tensors]:
+        """The call, and the outputs that it will write."""
+        assert self.model
+        inputs = {name: each.contiguous() for name, each in inputs.items()}
+        try:
+            outputs = self.model._new_outputs(inputs, None)
+            return self.model.bind(inputs | outputs), outputs
+        except ArgumentError as error:
+            raise Unserved(str(error)) from None
+
+    def run(self, inputs: Tensors) -> Tensors:
+        # With no graph: the GPU is slower than the launches, and each new length would pay for a capture.
+        call, outputs = self.bind(inputs)
+        call.run()
+        return outputs

@@ -1,0 +1,208 @@
+"""Stands in for one method of a module, and decides for each call whether the network or the original takes it."""
+
+import collections
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from warpkiln.accelerate._built_stage import BuiltStage, naming_lack_of_memory
+from warpkiln.accelerate._comparing import StageError, largest_error, map_tensors, tensors_in, widened
+from warpkiln.accelerate._progress import run_with_progress
+from warpkiln.accelerate._random_state import RandomState
+from warpkiln.accelerate._stage import Mode, Stage, Unserved
+from warpkiln.accelerate._weights import Weights
+from warpkiln.torch import get_runtime
+
+# A network passes its check if it is this close to the module in f32, or within this many times bf16's own error.
+_TOLERANCE, _TIMES_AUTOCAST = 1e-2, 2
+
+
+@dataclass
+class Scope:
+    """One outermost call into the model, within which its weights are taken not to change."""
+
+    replacements: Sequence["Replacement"] = ()  # Those that it is likely to call.
+    weights: dict["Replacement", Weights] = field(default_factory=dict)
+    errors: dict[str, StageError] | None = None  # If they are being measured.
+    is_stock: bool = False
+
+
+_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
+_building = threading.RLock()
+
+
+@contextlib.contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def current_scope() -> Scope | None:
+    return _scope.get()
+
+
+@contextlib.contextmanager
+def _attributes(module: torch.nn.Module, values: dict[str, object]) -> Iterator[None]:
+    before = {name: getattr(module, name) for name in values}
+    vars(module).update(values)
+    try:
+        yield
+    finally:
+        vars(module).update(before)
+
+
+class Replacement:
+    def __init__(self, stage: Stage, exact: bool) -> None:
+        self.stage, self._exact = stage, exact
+        self.served = 0
+        self.unserved: collections.Counter[str] = collections.Counter()  # By reason.
+        self.built: BuiltStage | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the model builds networks of its own."""
+        return vars(self) | {"built": None}
+
+    @property
+    def original(self) -> Callable[..., Any]:
+        module = self.stage.module
+        method: Callable[..., Any] = getattr(type(module), self.stage.method).__get__(module)
+        return method
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self.original(*args, **kwargs)
+        with entered(current_scope() or Scope()) as scope:
+            if not scope.is_stock:
+                try:
+                    return self._serve(scope, self._named(args, kwargs))
+                except Unserved as reason:
+                    self.unserved[str(reason)] += 1
+            return self.original(*args, **kwargs)
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        signature = inspect.signature(self.original)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        named = dict(bound.arguments)
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                named |= named.pop(name)
+        return named
+
+    def _serve(self, scope: Scope, arguments: dict[str, Any]) -> Any:
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(arguments)):
+            raise Unserved("gradients are being recorded")
+        device = self._weights(scope).device
+        mode = Mode(self._exact, self.stage.autocast_of(arguments, device))
+        state = RandomState(device)
+        try:
+            with naming_lack_of_memory(self.stage):
+                built = self._ready(scope, mode)
+                if scope.errors is not None:
+                    return self._measure(built, arguments, scope.errors)
+                result = self.stage.call(built.run, arguments)
+        except Unserved:
+            state.restore()
+            raise
+        self.served += 1
+        return result
+
+    def _weights(self, scope: Scope) -> Weights:
+        if self not in scope.weights:
+            scope.weights[self] = Weights(self.stage.module)
+        return scope.weights[self]
+
+    def _outdated(self, scope: Scope, mode: Mode) -> BuiltStage | None:
+        """What must be built in place of the present network, if that no longer stands for the module."""
+        weights, built = self._weights(scope), self.built
+        try:
+            parameters = self.stage.parameters(mode)
+        except AttributeError as error:
+            raise Unserved(f"this version of the model differs: {error}") from None
+        if built and built.parameters == parameters and built.weights.fingerprint == weights.fingerprint:
+            built.weights = weights  # Comparing it with itself is quick.
+            return None
+        self.built = None
+        return BuiltStage(self.stage, parameters, weights)
+
+    def _ready(self, scope: Scope, mode: Mode) -> BuiltStage:
+        with _building:
+            if own := self._outdated(scope, mode):
+                # The others are built now too, so that all of their kernels compile at once.
+                due = {self: own}
+                for other in scope.replacements:
+                    with contextlib.suppress(Unserved):
+                        if other is not self and not other.stage.is_rare and (its := other._outdated(scope, mode)):
+                            due[other] = its
+                torch.cuda.empty_cache()  # The networks' weights lie outside PyTorch's pool.
+                runtime = get_runtime()
+                run_with_progress(runtime, [functools.partial(each.build, runtime) for each in due.values()])
+                for replacement, each in due.items():
+                    replacement.built = each
+            built = self.built
+            assert built
+            if not built.is_checked:
+                if not built.refusal and (reason := self._difference(built, mode)):
+                    built.refuse(reason)
+                built.is_checked = True
+                if built.refusal:
+                    warnings.warn(f"warpkiln leaves {self.stage.name} to the model: {built.refusal}", stacklevel=1)
+        if built.refusal:
+            raise Unserved(built.refusal)
+        return built
+
+    def _stock(self, arguments: dict[str, Any], device: torch.device, autocast: bool) -> Any:
+        with entered(Scope(is_stock=True)), torch.autocast(device.type, torch.bfloat16, autocast, cache_enabled=False):
+            return self.original(**widened(arguments))
+
+    def _difference(self, built: BuiltStage, mode: Mode) -> str:
+        """How the network differs from the module on the stage's example, if it does."""
+        device = built.weights.device
+        try:
+            with RandomState(device).replayed(), torch.no_grad():
+                torch.default_generator.manual_seed(0)
+                example = self._named((), map_tensors(lambda each: each.to(device), self.stage.example(mode)))
+                with _attributes(self.stage.module, dict(self.stage.example_attributes)):
+                    start = RandomState(device)
+                    exact = self._stock(example, device, autocast=False)
+                    end = RandomState(device)
+                    start.restore()
+                    error = largest_error(self.stage.call(built.run, example), exact)
+                    if not end.is_current():
+                        return "on a small input, the module draws other random numbers than its adapter expects"
+                    if error <= _TOLERANCE:
+                        return ""
+                    start.restore()
+                    if error < _TIMES_AUTOCAST * largest_error(self._stock(example, device, autocast=True), exact):
+                        return ""
+                    return f"on a small input, {self.stage.network} is {error:.1%} away from the module"
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except Exception as error:  # Another version of the model may fail on the example in any way.
+            return f"the comparison on a small input failed with {type(error).__name__}: {error}"
+
+    def _measure(self, built: BuiltStage, arguments: dict[str, Any], errors: dict[str, StageError]) -> Any:
+        """Gives the stock result, so that each stage is measured on the input that the stock model gives it."""
+        if self.stage.name in errors:
+            return self.original(**arguments)
+        device = built.weights.device
+        start = RandomState(device)
+        with start.replayed():
+            ours = self.stage.call(built.run, arguments)
+        exact = stock = self.original(**arguments)
+        if torch.is_autocast_enabled(device.type):
+            with start.replayed():
+                exact = self._stock(arguments, device, autocast=False)
+        errors[self.stage.name] = StageError(largest_error(ours, exact), largest_error(stock, exact))
+        return stock
