@@ -73,6 +73,32 @@ TEST_CASE_METHOD(FakeGpu, "Boltz-2's sampler makes its biases once, and runs eac
   CHECK(runs["atom_transformer"] == 2 * 7);
 }
 
+TEST_CASE_METHOD(FakeGpu, "each network of Boltz-2's trunk has a plan for a batch, and fits an H100 at 3,000 tokens",
+                 "[ops]") {
+  for (const std::string name : {"boltz2_templates", "boltz2_msa", "boltz2_pairformer", "boltz2_conditioning"}) {
+    const fs::path file = files / (name + ".json");
+    Network::builtin(name).save(file);
+    for (const auto& [batch, tokens] : {std::pair("B=2", "U=37"), std::pair("B=1", "U=3000")}) {
+      const Outcome outcome = run_cli({"explain", file, batch, tokens, "--arch=90", "--json"}, environment());
+      INFO(name << outcome.err);
+      REQUIRE(outcome.status == 0);
+      const auto explained = detail::JsonField::parse(outcome.out, "");
+      CHECK(explained.at("networks").items().at(0).at("workspace_bytes").integer() < std::int64_t{32} << 30);
+    }
+  }
+}
+
+TEST_CASE_METHOD(FakeGpu, "a model's name stands for all of its networks on the command line", "[ops]") {
+  const fs::path bundle = files / "boltz2.wkb";
+  const Outcome outcome = run_cli(
+      {"bundle", "create", "boltz2", "blocks=1", "--only=watch_indices", "--arch=90", "-o", bundle}, environment());
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  const Runtime deployed({.cache_dir = "", .bundles = {{bundle}}});
+  for (const char* name : {"boltz2_msa", "boltz2_sampler"}) CHECK_NOTHROW(deployed.bundled_network(name));
+  CHECK_THAT(run_cli({"prewarm", "boltz2", "block=1", "--arch=90"}, environment()).err, has("did you mean 'blocks'"));
+}
+
 TEST_CASE("a built-in network names a wrong name or parameter", "[ops]") {
   CHECK_THAT(error_of([] { Network::builtin("boltz_sampler"); }), has("boltz2_sampler"));
   CHECK_THAT(error_of([] { Network::builtin("boltz2_denoiser", {{"token_layer", 2}}); }), has("token_layers"));

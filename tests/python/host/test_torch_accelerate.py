@@ -145,6 +145,15 @@ def test_restraints_keep_the_models_own_loop_around_the_denoiser(model):
     assert "potentials steer" in str(acceleration)
 
 
+def test_the_stock_sampler_takes_the_conditioning_of_the_network(model):
+    given, options = features(), whole_problem.arguments(samples=2, recycles=0, steps=2)
+    stock = after_seed(model, given, **options)
+    acceleration = warpkiln.accelerate(model)
+    with model.structure_module.score_model.register_forward_hook(lambda *_: None):
+        assert largest_error(after_seed(model, given, **options), stock) < 1e-4
+    assert [acceleration.served[name] for name in ("conditioning", "sampler", "denoiser")] == [1, 0, 0]
+
+
 def test_changed_weights_are_noticed(model, interpreter):
     warpkiln.accelerate(model)
     layer = model.pairformer_module.layers[1].transition_z.fc3
