@@ -73,9 +73,10 @@ TEST_CASE_METHOD(FakeGpu, "Boltz-2's sampler makes its biases once, and runs eac
   CHECK(runs["atom_transformer"] == 2 * 7);
 }
 
-TEST_CASE_METHOD(FakeGpu, "each network of Boltz-2's trunk has a plan for a batch, and fits an H100 at 3,000 tokens",
+TEST_CASE_METHOD(FakeGpu, "each of Boltz-2's pair networks has a plan for a batch, and fits an H100 at 3,000 tokens",
                  "[ops]") {
-  for (const std::string name : {"boltz2_templates", "boltz2_msa", "boltz2_pairformer", "boltz2_conditioning"}) {
+  for (const std::string name :
+       {"boltz2_templates", "boltz2_msa", "boltz2_pairformer", "boltz2_conditioning", "boltz2_confidence"}) {
     const fs::path file = files / (name + ".json");
     Network::builtin(name).save(file);
     for (const auto& [batch, tokens] : {std::pair("B=2", "U=37"), std::pair("B=1", "U=3000")}) {

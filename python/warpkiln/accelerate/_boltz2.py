@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warpkiln.accelerate._boltz2_confidence import Confidence, ConfidencePairformer
 from warpkiln.accelerate._boltz2_diffusion import Conditioning, Denoiser, Sampler
 from warpkiln.accelerate._boltz2_trunk import Msa, Pairformer, Templates
 from warpkiln.accelerate._stage import Stage
@@ -12,7 +13,7 @@ _AFFINITY = "no network is written for it"
 LEFT = {
     **dict.fromkeys(["input_embedder", "rel_pos", "contact_conditioning", "s_recycle", "z_recycle"], _SMALL),
     **dict.fromkeys(["distogram_module", "bfactor_module"], _SMALL),
-    "confidence_module": "outside its Pairformer, it is a few layers and then scores for which it waits for the GPU",
+    "confidence_module.confidence_heads": "it is mostly scores, whose number depends on the chains",
     **dict.fromkeys(["affinity_module", "affinity_module1", "affinity_module2"], _AFFINITY),
 }
 
@@ -26,6 +27,7 @@ def stages(model: Any) -> list[Stage]:
         (Conditioning, "conditioning", getattr(model, "diffusion_conditioning", None)),
         (Sampler, "sampler", getattr(model, "structure_module", None)),
         (Denoiser, "denoiser", getattr(model, "structure_module", None)),
-        (Pairformer, "confidence", getattr(confidence, "pairformer_stack", None)),
+        (Confidence, "confidence", confidence),
+        (ConfidencePairformer, "confidence_pairformer", getattr(confidence, "pairformer_stack", None)),
     ]
     return [kind(name, module) for kind, name, module in candidates if module is not None]

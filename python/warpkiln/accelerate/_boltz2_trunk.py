@@ -11,7 +11,7 @@ from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved, as_f
 SINGLE_WIDTH, PAIR_WIDTH = 384, 128
 EXAMPLE_TOKENS = 24
 # Boltz draws this many dropout masks in each block's pair track, even in inference.
-_MASKS_PER_BLOCK = 4
+MASKS_PER_BLOCK = 4
 
 
 def example_features() -> Tensors:
@@ -47,7 +47,7 @@ class Pairformer(Stage):
 
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         z = arguments["z"]
-        discard_uniform_draws(z.shape[:2], _MASKS_PER_BLOCK * len(self.module.layers), z.device)
+        discard_uniform_draws(z.shape[:2], MASKS_PER_BLOCK * len(self.module.layers), z.device)
         outputs = run(as_f32(arguments, "s", "z", "mask", "pair_mask"))
         return outputs["next_s"], outputs["next_z"]
 
@@ -70,7 +70,7 @@ class Msa(Stage):
             rows = {name: each[:, chosen] for name, each in rows.items()}
         for _ in range(self.module.msa_blocks):
             discard_uniform_draws(rows["msa"].shape[:2], 1, z.device)
-            discard_uniform_draws(z.shape[:2], _MASKS_PER_BLOCK, z.device)
+            discard_uniform_draws(z.shape[:2], MASKS_PER_BLOCK, z.device)
         inputs = {"z": z.float(), "s_inputs": arguments["emb"].float(), "msa": rows.pop("msa").long()}
         return run(inputs | as_f32(rows, *rows) | as_f32(features, "token_pad_mask"))["next_z"]
 
@@ -90,7 +90,7 @@ class Templates(Stage):
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         features, mask = arguments["feats"], arguments["feats"]["template_mask"]
         batch, templates, tokens = mask.shape
-        draws = _MASKS_PER_BLOCK * len(self.module.pairformer.layers)
+        draws = MASKS_PER_BLOCK * len(self.module.pairformer.layers)
         discard_uniform_draws((batch * templates, tokens), draws, mask.device)
         # In the first version of the module, a residue sees those of its own chain.
         is_first_version = type(self.module).__name__ == "TemplateModule"

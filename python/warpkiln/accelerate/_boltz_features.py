@@ -23,7 +23,7 @@ def _atom_features(tokens: int, real_tokens: int) -> Tensors:
         "ref_space_uid": owner * is_real,
         "atom_pad_mask": is_real.float(),
         "atom_to_token": one_hot(owner, tokens + 1)[:, :tokens] * is_real[:, None],
-        "token_to_rep_atom": one_hot(first + 1, atoms),
+        "token_to_rep_atom": one_hot(first + 1, atoms) * (index < real_tokens)[:, None],
         "frames_idx": first[:, None] + torch.arange(3),
     }
 
@@ -65,6 +65,7 @@ def random_features(tokens: int, msa_rows: int, templates: int = 0, padding: int
     index = torch.arange(tokens)
     chain, is_real = (index >= tokens // 2).long(), index < tokens - padding
     pairs = torch.zeros(tokens, tokens, dtype=torch.long)
+    is_bonded = (index[:, None] - index).abs() == 1
     features = {
         "token_index": index,
         "residue_index": index - chain * (tokens // 2),
@@ -73,8 +74,8 @@ def random_features(tokens: int, msa_rows: int, templates: int = 0, padding: int
         **{name: torch.zeros_like(index) for name in ("sym_id", "mol_type", "modified", "method_feature")},
         "cyclic_period": torch.zeros(tokens),
         "token_pad_mask": is_real.float(),
-        "token_bonds": pairs.float()[..., None],
-        "type_bonds": pairs,
+        "token_bonds": is_bonded.float()[..., None],
+        "type_bonds": is_bonded * torch.randint(1, 7, pairs.shape),
         "contact_conditioning": one_hot(pairs, 5),
         "contact_threshold": pairs.float(),
         "contact_pair_index": torch.zeros(2, 0, dtype=torch.long),

@@ -44,7 +44,8 @@ class BuiltStage:
             network = Network.builtin(self._stage.network, **self.parameters)
             tensors = dict(self._stage.module.named_parameters(remove_duplicate=False))
             used = {id(tensors.get(name)) for name in network._network.weight_names()}  # One may have two names.
-            if unused := [name for name, each in tensors.items() if id(each) not in used]:
+            unused = [name for name, each in tensors.items() if id(each) not in used]
+            if unused := [name for name in unused if name.partition(".")[0] not in self._stage.own_layers]:
                 self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
             else:
                 self.model = runtime.build(network, {name: each.detach() for name, each in tensors.items()})

@@ -18,7 +18,7 @@ from warpkiln.accelerate._comparing import StageError, largest_error, map_tensor
 from warpkiln.accelerate._progress import run_with_progress
 from warpkiln.accelerate._random_state import RandomState
 from warpkiln.accelerate._stage import Mode, Stage, Unserved
-from warpkiln.accelerate._weights import Weights
+from warpkiln.accelerate._weights import Substitute, Weights
 from warpkiln.torch import get_runtime
 
 # A network passes its check if it is this close to the module in f32, or within this many times bf16's own error.
@@ -62,7 +62,7 @@ def _attributes(module: torch.nn.Module, values: dict[str, object]) -> Iterator[
         vars(module).update(before)
 
 
-class Replacement:
+class Replacement(Substitute):
     def __init__(self, stage: Stage, exact: bool) -> None:
         self.stage, self._exact = stage, exact
         self.served = 0

@@ -36,6 +36,8 @@ class Stage(ABC):
     method: ClassVar[str] = "forward"
     # Most runs never call it, so it is not built with the others.
     is_rare: ClassVar[bool] = False
+    # Children that `call` runs itself, whose weights the network therefore lacks.
+    own_layers: ClassVar[tuple[str, ...]] = ()
     # Attributes that the module is given while it is compared with its network.
     example_attributes: ClassVar[Mapping[str, object]] = {}
 

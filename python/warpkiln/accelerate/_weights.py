@@ -5,6 +5,10 @@ import torch
 from warpkiln.accelerate._stage import Unserved
 
 
+class Substitute:
+    """Takes the place of a module's method, and gives what that would."""
+
+
 def is_on_gpu(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_cuda)
 
@@ -16,7 +20,8 @@ def _parameters_of(root: torch.nn.Module) -> list[torch.Tensor]:
         # Other leaves are alike in both modes, and a copy of an einops layer forgets its own.
         if module.training and (module._modules or isinstance(module, torch.nn.Dropout)):
             raise Unserved("the module is in training mode")
-        if module is not root and (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)):
+        is_patched = "forward" in vars(module) and not isinstance(module.forward, Substitute)
+        if module is not root and (module._forward_hooks or module._forward_pre_hooks or is_patched):
             raise Unserved("one of its layers has a hook or a patch, which a network would skip")
         parameters += [each for each in module._parameters.values() if each is not None]
         modules += [each for each in module._modules.values() if each is not None]

@@ -69,9 +69,7 @@ Network msa(const Params& params) {
   Symbol z = net.input("z", f32, {"B", "U", "U", kPairWidth});
   Symbol m = embed_msa(module, precisions.single);
   net.input("msa_mask", f32, {"B", "S", "U"});
-  const Symbol mask = net.input("token_pad_mask", f32, {"B", "U"});
-  const Symbol pair_mask =
-      module.formula("i * j", {{"i", module.reshaped(mask, "B,U,1")}, {"j", module.reshaped(mask, "B,1,U")}});
+  const Symbol pair_mask = pair_mask_of(module, net.input("token_pad_mask", f32, {"B", "U"}));
   for (std::int64_t index = 0; index < integer_of(params, "blocks"); ++index) {
     const LayerBuilder block = module.child(fmt::format("layers.{}", index));
     m = update_msa(block, m, z, pair_mask, precisions.pair);

@@ -9,12 +9,10 @@ namespace warpkiln::detail::boltz {
 namespace {
 
 constexpr std::int64_t kTemplateWidth = 64;
-constexpr std::int64_t kDistanceBins = 38;
-constexpr double kFirstBinEdge = 3.25;
-constexpr double kLastBinEdge = 50.75;
+constexpr DistanceBins kTemplateBins{38, 3.25, 50.75};
 
 // Where each feature starts among the inputs of the layer a_proj.
-constexpr std::int64_t kCbMaskFeature = kDistanceBins;
+constexpr std::int64_t kCbMaskFeature = kTemplateBins.count;
 constexpr std::int64_t kDirectionFeature = kCbMaskFeature + 1;
 constexpr std::int64_t kFrameMaskFeature = kDirectionFeature + 3;
 constexpr std::int64_t kResidueFeature = kFrameMaskFeature + 1;
@@ -66,19 +64,11 @@ class TemplateEmbedder {
   }
 
   Symbol distogram(const Symbol& visible) const {
-    Symbols tensors{{"visible", visible}};
-    Strings squares;
-    for (const int axis : {0, 1, 2}) {
-      tensors[fmt::format("i{}", axis)] = module_.slice(at_i("template_cb", 3), 3, axis, 1);
-      tensors[fmt::format("j{}", axis)] = module_.slice(at_j("template_cb", 3), 3, axis, 1);
-      squares.push_back(fmt::format("(i{0} - j{0}) * (i{0} - j{0})", axis));
-    }
-    const double spacing = (kLastBinEdge - kFirstBinEdge) / (kDistanceBins - 2);
-    const Symbol bin = module_.formula(fmt::format("where(visible, min(max(-floor(({} - sqrt({})) / {}), 0), {}), -1)",
-                                                   kFirstBinEdge, join(squares, " + "), spacing, kDistanceBins - 1),
-                                       tensors, i32);
+    const Symbol bin = module_.formula(
+        fmt::format("where(visible, {}, -1)", kTemplateBins.formula()),
+        {{"visible", visible}, {"distance", distance(module_, at_i("template_cb", 3), at_j("template_cb", 3))}}, i32);
     return module_.net().add("relative_position", {{"bucket", module_.reshaped(bin, "B,U,U")},
-                                                   {"table", module_.slice(table_, 0, 0, kDistanceBins)}});
+                                                   {"table", module_.slice(table_, 0, 0, kTemplateBins.count)}});
   }
 
   /// Of residue i, in the frame of j. Boltz normalises each component by itself, which leaves its sign.

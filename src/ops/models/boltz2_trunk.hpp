@@ -7,7 +7,7 @@
 namespace warpkiln::detail::boltz {
 
 Schema pairformer_schema();
-/// `PairformerModule`, which the confidence head has too.
+/// `PairformerModule`.
 Network pairformer(const Params& params);
 
 Schema msa_schema();

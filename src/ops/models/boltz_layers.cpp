@@ -1,9 +1,38 @@
 #include "ops/models/boltz_layers.hpp"
 
 #include "base/dtypes.hpp"
+#include "base/fail.hpp"
 #include "ops/description/vocabulary.hpp"
 
 namespace warpkiln::detail::boltz {
+namespace {
+
+Symbol single_track(const LayerBuilder& block, const Symbol& s, const Symbol& z, const Symbol& mask,
+                    const Precisions& precisions) {
+  // Apart from the attention, so that only the pair track's precision touches z.
+  const Symbol bias = block.add("pair_bias", "attention.proj_z", {{"z", z}},
+                                {{"norm_weight", "0.weight", {kPairWidth}},
+                                 {"norm_bias", "0.bias", {kPairWidth}},
+                                 {"weight", "1.weight", {kTokenHeads, kPairWidth}}},
+                                {{"precision", precisions.pair}});
+  const Shape square{kSingleWidth, kSingleWidth};
+  const Symbol attended = block.add("attention_pair_bias", "attention",
+                                    {{"s", s},
+                                     {"z", bias},
+                                     {"mask", mask},
+                                     {"s_norm_weight", block.weight("pre_norm_s.weight", {kSingleWidth})},
+                                     {"s_norm_bias", block.weight("pre_norm_s.bias", {kSingleWidth})}},
+                                    {{"w_q", "proj_q.weight", square},
+                                     {"b_q", "proj_q.bias", {kSingleWidth}},
+                                     {"w_k", "proj_k.weight", square},
+                                     {"w_v", "proj_v.weight", square},
+                                     {"w_g", "proj_g.weight", square},
+                                     {"w_o", "proj_o.weight", square}},
+                                    {{"projected", true}, {"residual", true}, {"precision", precisions.single}});
+  return transition(block, "transition_s", attended, kSingleWidth, 4 * kSingleWidth, precisions.single);
+}
+
+}  // namespace
 
 Precisions::Precisions(const Params& params)
     : pair(text_of(params, "pair_precision")), single(text_of(params, "single_precision")) {}
@@ -70,6 +99,38 @@ Symbol pair_block(const LayerBuilder& block, Symbol z, const Symbol& pair_mask, 
                   {{"node", node}, {"residual", true}, {"precision", precision}});
   }
   return transition(block, "transition_z", z, width, 4 * width, precision);
+}
+
+Tracks pairformer_stack(const LayerBuilder& module, std::int64_t blocks, Tracks tracks, const Symbol& mask,
+                        const Symbol& pair_mask, const Precisions& precisions) {
+  for (std::int64_t index = 0; index < blocks; ++index) {
+    const LayerBuilder block = module.child(fmt::format("layers.{}", index));
+    tracks.z = pair_block(block, tracks.z, pair_mask, kPairWidth, precisions.pair);
+    tracks.s = single_track(block, tracks.s, tracks.z, mask, precisions);
+  }
+  return tracks;
+}
+
+Symbol pair_mask_of(const LayerBuilder& module, const Symbol& mask) {
+  return module.formula("i * j", {{"i", module.reshaped(mask, "-1,U,1")}, {"j", module.reshaped(mask, "-1,1,U")}});
+}
+
+Symbol distance(const LayerBuilder& module, const Symbol& from, const Symbol& to) {
+  Symbols tensors;
+  Strings squares;
+  for (const int axis : {0, 1, 2}) {
+    tensors[fmt::format("i{}", axis)] = module.slice(from, -1, axis, 1);
+    tensors[fmt::format("j{}", axis)] = module.slice(to, -1, axis, 1);
+    squares.push_back(fmt::format("(i{0} - j{0}) * (i{0} - j{0})", axis));
+  }
+  return module.formula(fmt::format("sqrt({})", join(squares, " + ")), tensors);
+}
+
+std::string DistanceBins::formula() const {
+  const double spacing = (last_edge - first_edge) / static_cast<double>(count - 2);
+  // A NaN passes no edge in Boltz, and must not become an index here.
+  return fmt::format("where(distance > {0}, min(-floor(({0} - distance) / {1}), {2}), 0)", first_edge, spacing,
+                     count - 1);
 }
 
 }  // namespace warpkiln::detail::boltz

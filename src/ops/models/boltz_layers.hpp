@@ -2,7 +2,7 @@
 
 #include "ops/models/layer_builder.hpp"
 
-/// The layers that Boltz's modules share. Each adds its update to its input.
+/// The layers that Boltz's modules share.
 namespace warpkiln::detail::boltz {
 
 using models::LayerBuilder;
@@ -34,10 +34,34 @@ std::vector<ParamSpec> stack_depth_params();
 /// Declares the sizes B and U.
 LayerBuilder begin_module(Network& net, const Params& params);
 
+/// With its residual, as the next two have theirs.
 Symbol transition(const LayerBuilder& module, const std::string& layer, const Symbol& x, std::int64_t width,
                   std::int64_t hidden, const std::string& precision);
 /// The pair track of a Pairformer block.
 Symbol pair_block(const LayerBuilder& block, Symbol z, const Symbol& pair_mask, std::int64_t width,
                   const std::string& precision);
+
+struct Tracks {
+  Symbol s;
+  Symbol z;
+};
+
+Tracks pairformer_stack(const LayerBuilder& module, std::int64_t blocks, Tracks tracks, const Symbol& mask,
+                        const Symbol& pair_mask, const Precisions& precisions);
+
+/// From [batch, U] to [batch, U, U].
+Symbol pair_mask_of(const LayerBuilder& module, const Symbol& mask);
+/// Between points that broadcast against each other. The last axis goes from 3 to 1.
+Symbol distance(const LayerBuilder& module, const Symbol& from, const Symbol& to);
+
+/// With evenly spaced edges. The first bin and the last are open.
+struct DistanceBins {
+  std::int64_t count;
+  double first_edge;
+  double last_edge;
+
+  /// The number of edges that the tensor `distance` exceeds.
+  std::string formula() const;
+};
 
 }  // namespace warpkiln::detail::boltz

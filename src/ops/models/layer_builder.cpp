@@ -28,6 +28,10 @@ Symbol LayerBuilder::linear(const Symbol& x, const std::string& layer, const Sha
   return add("linear", layer, {{"x", x}}, {{"weight", "weight", shape}}, {{"precision", precision}});
 }
 
+Symbol LayerBuilder::embedding(const Symbol& index, const std::string& layer, const Shape& shape) const {
+  return add("relative_position", layer, {{"bucket", index}}, {{"table", "weight", shape}}, {});
+}
+
 Symbol LayerBuilder::layer_norm(const Symbol& x, const std::string& layer, std::int64_t width) const {
   return add("layer_norm", layer, {{"x", x}}, {{"weight", "weight", {width}}, {"bias", "bias", {width}}}, {});
 }

@@ -32,6 +32,7 @@ class LayerBuilder {
   Symbol add(const std::string& op, const std::string& layer, Symbols tensors, const std::vector<Weight>& weights,
              const Params& attributes) const;
   Symbol linear(const Symbol& x, const std::string& layer, const Shape& shape, const std::string& precision) const;
+  Symbol embedding(const Symbol& index, const std::string& layer, const Shape& shape) const;
   Symbol layer_norm(const Symbol& x, const std::string& layer, std::int64_t width) const;
   /// With a 16-bit `precision`, the result has that type.
   Symbol normed_linear(const Symbol& x, const std::string& norm, const std::string& layer, const Shape& shape,

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ops/models/boltz2_conditioning.hpp"
+#include "ops/models/boltz2_confidence.hpp"
 #include "ops/models/boltz2_diffusion.hpp"
 #include "ops/models/boltz2_trunk.hpp"
 
@@ -18,6 +19,7 @@ struct LibraryNetwork {
 
 std::vector<LibraryNetwork> library_networks() {
   return {{"boltz2_conditioning", boltz::conditioning_schema, boltz::conditioning},
+          {"boltz2_confidence", boltz::confidence_schema, boltz::confidence},
           {"boltz2_denoiser", boltz::diffusion_schema, boltz::denoiser},
           {"boltz2_msa", boltz::msa_schema, boltz::msa},
           {"boltz2_pairformer", boltz::pairformer_schema, boltz::pairformer},

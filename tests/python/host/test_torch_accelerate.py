@@ -17,7 +17,7 @@ from boltz.model.modules import trunkv2  # noqa: E402
 from network_interpreter import InterpretedModel, InterpretingRuntime  # noqa: E402
 
 from warpkiln.accelerate import __main__ as launcher  # noqa: E402
-from warpkiln.accelerate import _replacement, _weights  # noqa: E402
+from warpkiln.accelerate import _boltz2_confidence, _replacement, _weights  # noqa: E402
 from warpkiln.accelerate._acceleration import acceleration_of  # noqa: E402
 from warpkiln.accelerate._comparing import largest_error  # noqa: E402
 
@@ -84,8 +84,8 @@ def test_a_whole_prediction_is_that_of_the_stock_model(model):
     acceleration = warpkiln.accelerate(model)
     ours, our_next_draw = after_seed(model, given, **options)
 
-    served = {"templates": 2, "msa": 2, "pairformer": 2, "conditioning": 1, "sampler": 1, "confidence": 3}
-    assert acceleration.served == served | {"denoiser": 0}
+    served = {"templates": 2, "msa": 2, "pairformer": 2, "conditioning": 1, "sampler": 1, "confidence": 1}
+    assert acceleration.served == served | {"denoiser": 0, "confidence_pairformer": 0}
     assert not acceleration.unserved
     assert our_next_draw == next_draw
     assert list(model.state_dict()) == names
@@ -111,12 +111,13 @@ def test_the_stages_take_a_padded_batch(model):
         noisy = 500 * given["ref_pos"].repeat_interleave(2, 0).cumsum(0)
         denoised = model.structure_module.preconditioned_network_forward(noisy, 900.0, conditions | {"multiplicity": 2})
         trunk = model.template_module(z, given, pair_mask), model.msa_module(z, s, given)
-        return *trunk, model.pairformer_module(s, z, mask, pair_mask), conditioning, denoised
+        scores = model.confidence_module(-s, s, z, 4 * given["ref_pos"], given, z[..., :64])
+        return *trunk, model.pairformer_module(s, z, mask, pair_mask), conditioning, denoised, scores
 
     stock = after_seed(stages)
     acceleration = warpkiln.accelerate(model)
     assert largest_error(after_seed(stages), stock) < CLOSE
-    assert sum(acceleration.served.values()) == 5
+    assert sum(acceleration.served.values()) == 6
 
 
 def test_the_first_version_of_the_template_module_is_served(model, monkeypatch):
@@ -126,6 +127,19 @@ def test_the_first_version_of_the_template_module_is_served(model, monkeypatch):
     acceleration = warpkiln.accelerate(model)
     assert largest_error(model.template_module(*given), stock) < CLOSE
     assert acceleration.served["templates"] == 1
+
+
+@pytest.mark.parametrize(("in_turn", "is_usual"), [(True, True), (False, True), (True, False)])
+def test_the_samples_scores_do_not_depend_on_how_many_are_made_together(model, monkeypatch, in_turn, is_usual):
+    monkeypatch.setattr(_boltz2_confidence, "_MOST_PAIRS_AT_ONCE", 2 * TOKENS**2)
+    monkeypatch.setattr(model.confidence_module, "return_latent_feats", not is_usual)
+    given, s, z = features(), torch.randn(1, TOKENS, 384), torch.randn(1, TOKENS, TOKENS, 128)
+    arguments = -s, s, z, 6 * torch.randn(3, *given["ref_pos"].shape[1:]), given, z[..., :64], 3, in_turn
+    stock = after_seed(model.confidence_module, *arguments)
+    acceleration = warpkiln.accelerate(model)
+    assert largest_error(after_seed(model.confidence_module, *arguments), stock) < CLOSE
+    served = acceleration.served
+    assert (served["confidence"], served["confidence_pairformer"]) == ((1, 0) if is_usual else (0, 3))
 
 
 def test_restraints_keep_the_models_own_loop_around_the_denoiser(model):

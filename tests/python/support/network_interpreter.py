@@ -139,7 +139,7 @@ class InterpretedModel:
             case "select":
                 return x.select(number("axis"), number("index"))
             case "copy":
-                return x
+                return x.expand(number("shape") or x.shape)
             case "gather":
                 return formulas.relative_position(tensors["index"], x)
             case "elementwise":
