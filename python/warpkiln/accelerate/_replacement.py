@@ -178,7 +178,8 @@ class Replacement(Substitute):
                     exact = self._stock(example, device, autocast=False)
                     end = RandomState(device)
                     start.restore()
-                    error = largest_error(self.stage.call(built.run, example), exact)
+                    with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
+                        error = largest_error(self.stage.call(built.run, example), exact)
                     if not end.is_current():
                         return "on a small input, the module draws other random numbers than its adapter expects"
                     if error <= _TOLERANCE:
