@@ -38,6 +38,15 @@ struct alignas(16) Piece {
                  "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
   }
+
+  /// With no branch, so that it may stand between a `wgmma` and its wait.
+  WARPKILN_INLINE void store_if(bool wanted, T* address) const {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.b32 [%0], {%1,%2,%3,%4}; }"
+                 :
+                 : "l"(__cvta_generic_to_global(address)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+                   "r"(u32{wanted})
+                 : "memory");
+  }
 };
 
 WARPKILN_INLINE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }

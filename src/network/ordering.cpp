@@ -91,7 +91,9 @@ void order_tasks(Schedule& schedule, bool overlap) {
     history.touch(task.scratch, task.scratch_bytes, true, self, needed);
     for (const Use& use : task.uses) {
       const Buffer& buffer = schedule.buffers[use.buffer];
-      if (buffer.home == Buffer::Home::weights) continue;
+      const auto overwrites = [&](const Use& other) { return other.is_written && other.buffer == use.buffer; };
+      if (buffer.home == Buffer::Home::weights || (!use.is_written && std::ranges::any_of(task.uses, overwrites)))
+        continue;
       const std::int64_t begin = buffer.home == Buffer::Home::host ? starts[buffer.host_tensor] : buffer.offset;
       history.touch(begin, buffer.bytes, use.is_written, self, needed);
     }

@@ -147,18 +147,19 @@ Params ConfigSpace::default_config(std::span<const std::int64_t> sizes) const {
         });
   }
   const auto problem = violation(wanted);
-  if (!problem) return config_of(wanted);
+  if (!problem && manifest.cost.evaluate(wanted.data()) == 0) return config_of(wanted);
 
   Slots nearest;
-  double least = 0;
-  for_each_valid([&](const Slots& slots) {
-    double total = 0;
+  std::pair<std::int64_t, double> least;
+  for_each_valid([&](Slots slots) {
+    std::copy(sizes.begin(), sizes.end(), slots.begin() + kFirstSizeSlot);
+    std::pair rank(manifest.cost.evaluate(slots.data()), 0.0);
     for (std::size_t index = 0; index < candidates_.size(); ++index) {
-      total += distance(manifest.tunables[index], wanted[first + index], slots[first + index]);
+      rank.second += distance(manifest.tunables[index], wanted[first + index], slots[first + index]);
     }
-    if (!nearest.empty() && total >= least) return;
-    nearest = slots;
-    least = total;
+    if (!nearest.empty() && rank >= least) return;
+    nearest = std::move(slots);
+    least = rank;
   });
   if (nearest.empty()) {
     Params tried = config_of(wanted);
@@ -167,6 +168,12 @@ Params ConfigSpace::default_config(std::span<const std::int64_t> sizes) const {
            format_params(tried), *problem);
   }
   return config_of(nearest);
+}
+
+bool ConfigSpace::has_cost(std::span<const std::int64_t> sizes) const {
+  Slots slots = slots_;
+  std::copy(sizes.begin(), sizes.end(), slots.begin() + kFirstSizeSlot);
+  return kernel_->manifest.cost.evaluate(slots.data()) != 0;
 }
 
 std::vector<Params> ConfigSpace::configs() const {

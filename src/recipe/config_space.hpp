@@ -28,6 +28,8 @@ class ConfigSpace {
   /// The manifest's default for these sizes, or the valid config nearest to it. Throws if there is none.
   Params default_config(std::span<const std::int64_t> sizes) const;
   /// Every valid config.
+  /// Whether the template has a model of its time at these sizes, by which it then picks its default.
+  bool has_cost(std::span<const std::int64_t> sizes) const;
   std::vector<Params> configs() const;
 
   Recipe recipe(const Params& config) const;

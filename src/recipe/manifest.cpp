@@ -19,7 +19,7 @@ class ManifestReader {
   Manifest read() {
     root_.format(Manifest::kFormat);
     root_.allow_only({"format", "name", "description", "source", "entry", "include_dirs", "options", "names", "link",
-                      "arch", "static", "dynamic", "variants", "tunables", "derived", "constraints", "launch",
+                      "arch", "static", "dynamic", "variants", "tunables", "derived", "constraints", "cost", "launch",
                       "arguments"});
     for (const char* key : {"static", "dynamic", "variants", "tunables", "derived", "constraints", "options"}) {
       if (const auto section = root_.find(key)) check_length(*section);
@@ -192,6 +192,15 @@ class ManifestReader {
       if (varies_by_launch(test)) field.reject("a constraint cannot use dynamic sizes or arguments; use a variant");
       manifest_.constraints.push_back({test, field.is_object() ? field.text_or("reason", "") : ""});
     }
+    if (const auto cost = root_.find("cost")) {
+      manifest_.cost = expression(*cost);
+      if (reads_more_than_sizes(manifest_.cost)) cost->reject("a cost cannot use sm_count or arguments");
+    }
+  }
+
+  bool reads_more_than_sizes(const Expression& value) const {
+    return value.reads_slot_in(kSmCountSlot, kFirstSizeSlot) ||
+           value.reads_slot_in(kFirstSizeSlot + manifest_.schema.sizes.size(), manifest_.first_constant);
   }
 
   void read_default(const JsonField& field, std::size_t index) {
@@ -204,8 +213,7 @@ class ManifestReader {
     }
     if (parse_integer(text)) given->reject("must be " + tunable.range());
     tunable.preferred = expression(*given);
-    if (tunable.preferred.reads_slot_in(kSmCountSlot, kFirstSizeSlot) ||
-        tunable.preferred.reads_slot_in(kFirstSizeSlot + manifest_.schema.sizes.size(), manifest_.first_constant) ||
+    if (reads_more_than_sizes(tunable.preferred) ||
         tunable.preferred.reads_slot_in(manifest_.first_tunable() + index, manifest_.scope.slot_count())) {
       given->reject("a default cannot use sm_count, arguments or later tunables");
     }

@@ -53,6 +53,7 @@ struct Manifest {
   std::vector<Tunable> tunables;
   std::vector<Derived> derived;  // Only those that are the same for every launch; they are compiled in.
   std::vector<Constraint> constraints;
+  Expression cost = 0;  // Of a config at given sizes; zero where the template has no model of its time.
   Signature signature;
 
   Scope scope;

@@ -17,7 +17,7 @@ struct TemplateMembers {
   WARPKILN_MEMBERS(Stored, manifest, file_names, sources)
   WARPKILN_MEMBERS(Manifest, name, description, source, entry, include_dirs, options, names, link, min_sm, max_sm,
                    arch_specific, family_specific, specific_when, schema, variant_tests, tunables, derived, constraints,
-                   signature, scope, first_constant)
+                   cost, signature, scope, first_constant)
   WARPKILN_MEMBERS(Schema, statics, sizes, variants)
   WARPKILN_MEMBERS(SizeSpec, name, doc, bounds, example, max, same_as)
   WARPKILN_MEMBERS(VariantSpec, name, test, is_shortcut)

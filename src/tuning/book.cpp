@@ -168,6 +168,8 @@ Choice TuningBook::choose(const ConfigSpace& space, std::span<const std::int64_t
   auto choice = target.gpu.empty() ? std::nullopt : best_record(space, typical, *shelf(kernel.name(), target));
   if (!choice || choice->match == Choice::Match::other_card)
     choice = best_record(space, typical, *shelf(kernel.name(), {target.sm}));
+  // A model knows more about these sizes than a measurement at others does.
+  if (choice && choice->match != Choice::Match::exact && space.has_cost(typical)) choice.reset();
   return choice ? *std::move(choice) : Choice{space.default_config(typical)};
 }
 

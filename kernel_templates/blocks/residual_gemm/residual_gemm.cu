@@ -32,12 +32,18 @@ struct Moments {
   }
 };
 
-/// A lane's share of a tile of x that is too wide for the registers. It waits in shared memory, after the moments.
+/// A lane's share of a tile of x that is too wide for the registers. It waits in the stages that the last products
+/// leave free, which the ring needs until then.
 struct ParkedStream {
-  static constexpr int kBytes = PARKS_X ? BLOCK_M * BLOCK_N * sizeof(float) : 0;
+  static constexpr int kPieceBytes = 2 * BLOCK_M * sizeof(float4);  // One for each thread.
+  static constexpr int kInStage = Stage::kRingBytes / STAGES / kPieceBytes;
+  /// How many chunks are done when it can be loaded.
+  static constexpr int kFrom = kChunks - STAGES + ceil_div(BLOCK_N / 8, kInStage);
 
   static WARPKILN_INLINE u32 at(int group, int half, int piece) {
-    return Moments::at(BLOCK_M, 0) + ((4 * group + 2 * half + piece) * 2 * BLOCK_M + threadIdx.x) * sizeof(float4);
+    const int part = 4 * group + 2 * half + piece;
+    return shared_base() + (kChunks + part / kInStage) % STAGES * (Stage::kRingBytes / STAGES) +
+           part % kInStage * kPieceBytes + threadIdx.x * sizeof(float4);
   }
   WARPKILN_INLINE void load(const float* matrix, u32 stride, const u32 (&rows)[2], GroupLayout layout) {
 #pragma unroll
@@ -53,8 +59,7 @@ struct ParkedStream {
     return index % 8 < 4 ? (index % 2 == 0 ? four.x : four.y) : (index % 2 == 0 ? four.z : four.w);
   }
 };
-static_assert(Stage::kRingBytes + 256 + Moments::kBytes + ParkedStream::kBytes == SHARED_BYTES,
-              "the manifest disagrees with the kernel");
+static_assert(Stage::kRingBytes + 256 + Moments::kBytes == SHARED_BYTES, "the manifest disagrees with the kernel");
 
 WARPKILN_INLINE void produce(Stage stage, const HopperOperands<Problem>& operands, int row, int column) {
   stage.fill_early(operands, kEarlyChunks, 0, column);
@@ -64,17 +69,29 @@ WARPKILN_INLINE void produce(Stage stage, const HopperOperands<Problem>& operand
     stage.fill(operands, 0, row, column, chunk * Problem::kChunkDepth, chunk < kEarlyChunks);
 }
 
-WARPKILN_INLINE void multiply(Group::Products& sums, Stage stage, int reader) {
+/// `park` is called once all warpgroups are done with the stages that `ParkedStream` needs.
+template <class Park>
+WARPKILN_INLINE void multiply(Group::Products& sums, Stage stage, int reader, Park park) {
   Stage held = stage;
+  int chunk = 0;
+  const auto start_until = [&](int end) {
 #pragma unroll 1
-  for (int chunk = 0; chunk < kChunks; ++chunk, stage.advance()) {
-    stage.wait_until_full();
-    Chunk::start_in_place(sums, local_tile(stage.a(reader)), local_tile(stage.b()));
-    wgmma_wait<1>();
-    // A stage that is not filled again is kept, so that no arrival can reach a block that has ended.
-    held.release(chunk > 0 && chunk - 1 + STAGES < kChunks);
-    held = stage;
+    for (; chunk < end; ++chunk, stage.advance()) {
+      stage.wait_until_full();
+      Chunk::start_in_place(sums, local_tile(stage.a(reader)), local_tile(stage.b()));
+      wgmma_wait<1>();
+      // A stage that is not filled again is kept, so that no arrival can reach a block that has ended.
+      held.release(chunk > 0 && chunk - 1 + STAGES < kChunks);
+      held = stage;
+    }
+  };
+  if constexpr (PARKS_X) {
+    start_until(min(ParkedStream::kFrom + 1, kChunks));
+    if (ParkedStream::kFrom >= kChunks) wgmma_wait();
+    sync_group<BLOCK_M * 2>(1);
+    park();
   }
+  start_until(kChunks);
   wgmma_wait();
   pin_registers(sums[0]);
 }
@@ -142,7 +159,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   LaneMatrix<T, BLOCK_N> shift;
   const float unit = __ldcg(range);
   const float of_rows[2] = {power<POWER>(__ldcg(bounds + own[0])), power<POWER>(__ldcg(bounds + own[1]))};
-  stream.load(x + column, C, own, {x_is_interleaved != 0});
+  const auto load_stream = [&] { stream.load(x + column, C, own, {x_is_interleaved != 0}); };
+  if constexpr (PARKS_X) {
+#pragma unroll
+    for (const u32 row : own) prefetch_row<BLOCK_N>(x + column + u64{row} * C);
+  } else {
+    load_stream();
+  }
   gate.load(gates + column, gate_stride, shared);
   shift.load(shifts + column, norm_stride, shared);
   if constexpr (kLoadsScaleEarly) {
@@ -155,7 +178,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   pin_registers(products[0]);
   follow_earlier_kernels();
   if (lane_id() < BLOCK_N / 32) prefetch_to_l1(factors + column + 32 * lane_id());
-  multiply(products, first, group.index);
+  multiply(products, first, group.index, load_stream);
 
   if constexpr (PARKS_X) wait_async_copies<0>();
   Sums<BLOCK_N>& sums = products[0];

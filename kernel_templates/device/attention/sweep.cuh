@@ -24,16 +24,18 @@ struct TokenCorner {
   int channel;
 };
 
-/// Starts filling a tile from `first` on. What lies past `size` is zero.
-template <class S, class TokenTile, class T>
+/// Starts filling a tile from `first` on. What lies past `size` is zero. `PASSING` tokens will not be needed again
+/// soon.
+template <class S, bool PASSING = false, class TokenTile, class T>
 WARPKILN_INLINE void load_tokens(TokenTile tile, const Heads<const T>& heads, HeadIndex index, TokenCorner first,
                                  TokenCorner size, Barrier arrived) {
   if constexpr (S::kWgmma) {
 #pragma unroll
     for (int block = 0; block < TokenTile::kBlocks; ++block) {
       const int channel = first.channel + block * TokenTile::kBlockColumns;
-      tma_load(tile.address + block * TokenTile::kBlockBytes, *heads.map,
-               {index.batch, index.row, index.head, first.token, channel}, arrived);
+      const u32 address = tile.address + block * TokenTile::kBlockBytes;
+      const int at[] = {index.batch, index.row, index.head, first.token, channel};
+      PASSING ? tma_load_passing(address, *heads.map, at, arrived) : tma_load(address, *heads.map, at, arrived);
     }
   } else {
     const Window<const T> window{heads.at(index, first.token) + first.channel, heads.token_stride,

@@ -70,11 +70,14 @@ struct Band {
 
   Fragment steps[kSteps];
 
+  /// The column at a position of the depth; in the padding, the last one.
+  static WARPKILN_INLINE int column_of(int k) { return min(LANE_ORDER ? column_at_depth<T, Source>(k) : k, WIDTH - 1); }
+
   /// Either may be null. The block must synchronise before the table is used.
   template <int THREADS, class Parameter>
   static WARPKILN_INLINE void fill_table(NormTable table, const Parameter* weight, const Parameter* bias) {
     for (int k = threadIdx.x; k < PADDED; k += THREADS) {
-      const int column = min(LANE_ORDER ? column_at_depth<T, Source>(k) : k, WIDTH - 1);
+      const int column = column_of(k);
       shared_at<float2>(table.address + k * sizeof(float2)) = {weight != nullptr ? float(weight[column]) : 1.0F,
                                                                bias != nullptr ? float(bias[column]) : 0.0F};
     }
@@ -137,11 +140,10 @@ struct Band {
     RowMoments moments;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float mean = KIND == NormKind::layer
-                             ? row_mean(element, half, blockIdx.y, [](float sum, float x) { return sum + x; })
-                             : 0.0F;
-      const float variance =
-          row_mean(element, half, blockIdx.z, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
+      const float2 both = KIND == NormKind::layer && kUnpacksEachTime ? moments_in_one_pass(element, half)
+                                                                      : moments_in_two_passes<KIND>(element, half);
+      const float mean = both.x;
+      const float variance = both.y;
       moments.scale[half] = rsqrtf(variance + eps);
       moments.shift[half] = -mean * moments.scale[half];
     }
@@ -181,6 +183,8 @@ struct Band {
   }
 
  private:
+  static constexpr bool kUnpacksEachTime = sizeof(Source) == 2 && PADDED > 128;
+
   /// Whether this lane's words in one side of a step are within `WIDTH`.
   static WARPKILN_INLINE bool holds(int step, int side) {
     if constexpr (!LANE_ORDER) return (2 * step + side) * Piece<T>::kSize < WIDTH;
@@ -193,6 +197,25 @@ struct Band {
     return 2 * half + (kPerWord == 2 ? 4 * side + index : side / 2 * 4 + side % 2);
   }
 
+  template <NormKind KIND, class Element>
+  static WARPKILN_INLINE float2 moments_in_two_passes(Element element, int half) {
+    const float mean = KIND == NormKind::layer
+                           ? row_mean(element, half, blockIdx.y, [](float sum, float x) { return sum + x; })
+                           : 0.0F;
+    return {mean,
+            row_mean(element, half, blockIdx.z, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); })};
+  }
+
+  /// About the row's first element, which is within sqrt(`WIDTH`) deviations of the mean, so little cancels.
+  template <class Element>
+  static WARPKILN_INLINE float2 moments_in_one_pass(Element element, int half) {
+    const float pivot = __shfl_sync(~0U, element(sum_at(0, half, 0), blockIdx.y), 0, 4);
+    const float offset = row_mean(element, half, blockIdx.y, [&](float sum, float x) { return sum + (x - pivot); });
+    const float square =
+        row_mean(element, half, blockIdx.y, [&](float sum, float x) { return fmaf(x - pivot, x - pivot, sum); });
+    return {pivot + offset, fmaxf(square - offset * offset, 0)};
+  }
+
   /// `zero` is one that the compiler cannot see through, and another for each pass. Otherwise it unpacks 16-bit words
   /// once and keeps twice as many floats, which wide rows have no room for.
   template <class Element, class Add>
@@ -203,7 +226,7 @@ struct Band {
       if (!holds(side / 2, side % 2)) continue;
 #pragma unroll
       for (int index = 0; index < kPerWord; ++index) {
-        const float x = element(sum_at(side, half, index), sizeof(Source) == 2 && PADDED > 128 ? zero : 0);
+        const float x = element(sum_at(side, half, index), kUnpacksEachTime ? zero : 0);
         sums[side % 2] = add(sums[side % 2], x);
       }
     }
@@ -235,7 +258,7 @@ struct OutputPieces {
   }
 
   /// The sums are in lane order. Rows are `stride` apart.
-  template <bool WITH_RESIDUAL>
+  template <bool WITH_RESIDUAL, bool MAY_BRANCH = true>
   WARPKILN_INLINE void store(T* matrix, i64 stride, const Sums<COLUMNS>& sums) const {
 #pragma unroll
     for (int piece = 0; piece < kCount; ++piece) {
@@ -243,7 +266,11 @@ struct OutputPieces {
         const float sum = sums[sum_index<T>(piece / 2, piece % 2, index)];
         return WITH_RESIDUAL ? sum + residual[piece][index] : sum;
       });
-      if (exists(piece)) result.store(matrix + rows.of[piece % 2] * stride + column(piece));
+      if constexpr (!MAY_BRANCH) {
+        result.store_if(exists(piece), matrix + rows.of[piece % 2] * stride + column(piece));
+      } else if (exists(piece)) {
+        result.store(matrix + rows.of[piece % 2] * stride + column(piece));
+      }
     }
   }
 

@@ -37,6 +37,17 @@ WARPKILN_INLINE void tma_load(u32 destination, const TensorMap& map, const int (
       : "memory");
 }
 
+/// The same for what will not be read again soon, which L2 then drops first.
+WARPKILN_INLINE void tma_load_passing(u32 destination, const TensorMap& map, const int (&at)[5], Barrier arrived) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2,%3,%4,%5,%6}], [%7], policy; }"
+      :
+      : "r"(destination), "l"(&map), "r"(at[4]), "r"(at[3]), "r"(at[2]), "r"(at[1]), "r"(at[0]), "r"(arrived.address)
+      : "memory");
+}
+
 /// Needs no map. Both addresses and `bytes` are multiples of 16.
 WARPKILN_INLINE void tma_load_bytes(u32 destination, const void* source, int bytes, Barrier arrived) {
   asm volatile(

@@ -12,7 +12,7 @@ struct Closing {
   using Contracted = Tile<T, PADDED_CLOSING, kWarpgroupRows>;
   using Output = OutputPieces<Y_T, C, COLUMNS>;
   static constexpr bool kMultiplies = CLOSING == CLOSING_multiply;
-  static constexpr int kUnrolled = HOLDS ? PADDED_C / COLUMNS : 1;
+  static constexpr int kTilesOfO = WARPGROUPS <= 2 && GATE_TILES > 1 ? 2 : 1;
   /// The opening then needs the buffer too, so t can be asked for only when its round starts.
   static constexpr bool kSharesBuffer = OPENING == OPENING_multiply;
 
@@ -26,6 +26,7 @@ struct Closing {
   GridStrides dropout_strides;
   i64 dropout_channel_stride;
   float eps;
+  OutputPieces<T, CLOSING_WIDTH, COLUMNS> o[kTilesOfO];
 
   /// Starts to bring t into the warpgroup's buffer.
   WARPKILN_INLINE void request(u32 row) const {
@@ -37,7 +38,7 @@ struct Closing {
   }
 
   WARPKILN_INLINE void prefetch(u32 row, LaneRowNumbers pairs) const {
-    if constexpr (!kMultiplies) prefetch_rows<CLOSING_WIDTH>(operand, pairs);
+    if constexpr (!kMultiplies && !LOADS_EARLY) prefetch_rows<CLOSING_WIDTH>(operand, pairs);
     if constexpr (kMultiplies && kSharesBuffer) {
       const int channel = threadIdx.x % kWarpgroupThreads;
       if (row < walk.grid.rows && channel < CLOSING_WIDTH)
@@ -45,39 +46,58 @@ struct Closing {
     }
   }
 
-  /// Leaves the result in `held`, or if the rows are too wide for that, in y.
-  WARPKILN_INLINE void run(Held& held, const Loaded& loaded, Weights& weights, u32 row) const {
+  /// Starts to load the first tiles of o.
+  WARPKILN_INLINE void load_o(LaneRowNumbers pairs) {
+#pragma unroll
+    for (int tile = 0; tile < kTilesOfO && !kMultiplies; ++tile) {
+      o[tile] = {pairs, tile * COLUMNS};
+      o[tile].load_residual(operand);
+    }
+  }
+
+  /// Leaves the result in `held`, or if the rows are too wide for that, in y. With `IS_LAST`, it
+  /// also looks ahead.
+  template <bool IS_LAST, class Ahead>
+  WARPKILN_INLINE void run(Held& held, const Loaded& loaded, Weights& weights, u32 row, Ahead ahead) {
+    const LaneRowNumbers own = loaded.rows;
+    if constexpr (IS_LAST && HOLDS) ahead.prefetch();
     Operand values;
+    Piece<T> wide_gates[PADDED_C / Piece<T>::kSize / 2];
     if constexpr (kMultiplies) {
-      make_gates(held, loaded, weights);
+      make_gates(held, wide_gates, loaded, weights);
+      if constexpr (IS_LAST && !HOLDS) ahead.prefetch();
       take_contraction(values, row);
     } else {
       gate_attention(values, loaded, weights);
+      if constexpr (IS_LAST && !HOLDS) ahead.prefetch();
     }
-#pragma unroll kUnrolled
+#pragma unroll
     for (int tile = 0; tile < VALUE_TILES; ++tile) {
-      Output out{loaded.rows, tile * COLUMNS};
-      Output gates = out;
+      Output out{own, tile * COLUMNS};
       if constexpr (RESIDUAL && !KEEPS_X) out.load_residual(reinterpret_cast<const Y_T*>(x));
-      if constexpr (kMultiplies && !HOLDS) gates.load_residual(y);
+      Sums<COLUMNS>& results = reinterpret_cast<Sums<COLUMNS>*>(held)[HOLDS ? tile : 0];
       Sums<COLUMNS> sums;
-      weights.multiply<ValueTile>(sums, values.steps);
+      weights.multiply<ValueTile>(sums, values.steps, [&] {
+        if constexpr (kMultiplies && HOLDS) open_gates(results, tile);
+      });
+      if (IS_LAST && !HOLDS && tile == VALUE_TILES - 1) ahead.load();
       if constexpr (CLOSING_BIASED) add_biases(sums, value_biases, tile * COLUMNS);
       if constexpr (DROPOUT) drop(sums, out, row);
 #pragma unroll
       for (int index = 0; index < COLUMNS / 2; ++index) {
-        const int whole = HOLDS * tile * COLUMNS / 2 + index;
-        const float gate = !kMultiplies ? 1.0F : HOLDS ? held[whole] : gates.loaded(index);
-        held[whole] = !RESIDUAL ? gate * sums[index]
-                                : fmaf(gate, sums[index], KEEPS_X ? loaded.loaded(whole) : out.loaded(index));
+        const int whole = tile * COLUMNS / 2 + index;
+        const float gate = !kMultiplies ? 1.0F
+                           : HOLDS      ? results[index]
+                                        : wide_gates[whole / Piece<T>::kSize][whole % Piece<T>::kSize];
+        results[index] = !RESIDUAL ? gate * sums[index]
+                                   : fmaf(gate, sums[index], KEEPS_X ? loaded.loaded(whole) : out.loaded(index));
       }
-      if constexpr (!HOLDS) out.store<false>(y, C, reinterpret_cast<const Sums<COLUMNS>&>(held));
+      if constexpr (!HOLDS) out.store<false>(y, C, results);
     }
   }
 
  private:
-  WARPKILN_INLINE void make_gate(Sums<COLUMNS>& gates, const Normed& normed, Weights& weights, int tile) const {
-    weights.multiply<RowTile>(gates, normed.steps);
+  WARPKILN_INLINE void open_gates(Sums<COLUMNS>& gates, int tile) const {
     if constexpr (CLOSING_BIASED) add_biases(gates, gate_biases, tile * COLUMNS);
 #pragma unroll
     for (float& gate : gates) gate = sigmoid(gate);
@@ -88,15 +108,23 @@ struct Closing {
         normed, [&](int sum, u32 zero) { return loaded.loaded(sum, zero); }, NormOf::closing, eps);
   }
 
-  /// Gates that the registers cannot hold wait in y, which L2 keeps for that long.
-  WARPKILN_INLINE void make_gates(Held& held, const Loaded& loaded, Weights& weights) const {
+  /// Narrow rows leave the gates' logits in `held`. Wide ones have room for the gates only as T.
+  WARPKILN_INLINE void make_gates(Held& held, Piece<T>* wide_gates, const Loaded& loaded, Weights& weights) const {
+    constexpr int kPieces = COLUMNS / 2 / Piece<T>::kSize;
     Normed normed;
     normalise_x(normed, loaded);
-#pragma unroll kUnrolled
+#pragma unroll
     for (int tile = 0; tile < GATE_TILES; ++tile) {
       Sums<COLUMNS>& gates = reinterpret_cast<Sums<COLUMNS>*>(held)[HOLDS ? tile : 0];
-      make_gate(gates, normed, weights, tile);
-      if constexpr (!HOLDS) Output{loaded.rows, tile * COLUMNS}.store<false>(y, C, gates);
+      weights.multiply<RowTile>(gates, normed.steps);
+      if constexpr (!HOLDS) open_gates(gates, tile);
+#pragma unroll
+      for (int piece = 0; piece < kPieces && !HOLDS; ++piece) {
+        Piece<T>& packed = wide_gates[tile * kPieces + piece];
+        packed = Piece<T>::of([&](int index) { return gates[piece * Piece<T>::kSize + index]; });
+#pragma unroll
+        for (u32& word : packed.words) asm volatile("" : "+r"(word));  // Or they are packed only when they are used.
+      }
     }
   }
 
@@ -112,20 +140,21 @@ struct Closing {
     values.ready_for<Product>();
   }
 
-  WARPKILN_INLINE void gate_attention(Operand& values, const Loaded& loaded, Weights& weights) const {
+  WARPKILN_INLINE void gate_attention(Operand& values, const Loaded& loaded, Weights& weights) {
     using Steps = Fragment[COLUMNS / Product::kStepDepth];
-    OutputPieces<T, CLOSING_WIDTH, COLUMNS> o[2] = {{loaded.rows, 0}, {loaded.rows, 0}};
-    o[0].load_residual(operand);
+    if constexpr (!LOADS_EARLY) load_o(loaded.rows);
     Normed normed;
     normalise_x(normed, loaded);
 #pragma unroll
     for (int tile = 0; tile < GATE_TILES; ++tile) {
-      o[(tile + 1) % 2].first_column = (tile + 1) * COLUMNS;
-      if (tile + 1 < GATE_TILES) o[(tile + 1) % 2].load_residual(operand);
       Sums<COLUMNS> gated;
-      make_gate(gated, normed, weights, tile);
+      weights.multiply<RowTile>(gated, normed.steps);
+      open_gates(gated, tile);
+      auto& own = o[tile % kTilesOfO];
 #pragma unroll
-      for (int index = 0; index < COLUMNS / 2; ++index) gated[index] *= o[tile % 2].loaded(index);
+      for (int index = 0; index < COLUMNS / 2; ++index) gated[index] *= own.loaded(index);
+      own.first_column += kTilesOfO * COLUMNS;
+      if (tile + kTilesOfO < GATE_TILES) own.load_residual(operand);
       Product::chain(reinterpret_cast<Steps*>(values.steps)[tile], gated);
     }
   }

@@ -33,31 +33,42 @@ struct Logits {
   }
 };
 
-/// Makes the opening's tiles, `AT_ONCE` at a time. `finish(sums, tile)` works on each, and must not branch;
-/// `store(all, first_tile)` takes them together. `reuse_band` is called after the last product.
-template <class Finish, class Store, class ReuseBand>
-WARPKILN_INLINE void project(const Normed& normed, Weights& weights, Finish finish, Store store, ReuseBand reuse_band) {
-  const auto make = [&](int first, bool is_last) {
-    Sums<COLUMNS> sums[AT_ONCE];
-    RowTile tiles[AT_ONCE];
-#pragma unroll
-    for (RowTile& tile : tiles) tile = weights.next<RowTile>();
-#pragma unroll
-    for (int part = 0; part < AT_ONCE; ++part) Product::start(sums[part], normed.steps, tiles[part], false);
-    if constexpr (AT_ONCE == 2) {
-      Product::finish<1>(sums[0]);
-      finish(sums[0], first);
+/// What the opening does for the next round while it works.
+template <class Prefetch, class Load>
+struct Lookahead {
+  Prefetch prefetch;  // A few tiles before the end: from further ahead, L2 would drop the lines again.
+  Load load;          // After the last product.
+
+  WARPKILN_INLINE Lookahead(Prefetch first, Load second) : prefetch(first), load(second) {}
+};
+
+/// Makes the opening's tiles, `AT_ONCE` in each turn. `finish(sums, tile)` works on each, beside the next product if
+/// there are two, and must not branch. `end_turn(first_tile)` may.
+template <class Finish, class EndTurn, class Ahead>
+WARPKILN_INLINE void project(const Normed& normed, Weights& weights, Finish finish, EndTurn end_turn, Ahead ahead) {
+  constexpr int kLast = OPENING_TILES - AT_ONCE;
+  constexpr int kTilesAhead = PADDED_C <= 128 ? 4 : 2;
+  constexpr int kPrefetchAt = kLast > kTilesAhead && !LOADS_EARLY ? kLast - kTilesAhead : 0;
+  Sums<COLUMNS> sums[AT_ONCE];
+  const auto turn = [&](int first, bool is_last) {
+    if constexpr (AT_ONCE == 1) {
+      weights.multiply<RowTile>(sums[0], normed.steps);
+    } else {
+      weights.multiply<RowTile>(sums[AT_ONCE - 1], normed.steps, [&] { finish(sums[0], first); });
     }
-    Product::finish(sums[AT_ONCE - 1]);
-#pragma unroll
-    for (int age = 0; age < AT_ONCE; ++age) weights.release(age);
-    if (is_last) reuse_band();
-    finish(sums[AT_ONCE - 1], first + AT_ONCE - 1);
-    store(sums, first);
+    if (is_last) ahead.load();
+    const auto finish_last = [&] { finish(sums[AT_ONCE - 1], first + AT_ONCE - 1); };
+    is_last || AT_ONCE == 1 ? finish_last() : weights.multiply<RowTile>(sums[0], normed.steps, finish_last);
+    end_turn(first);
   };
+  if constexpr (kPrefetchAt == 0) ahead.prefetch();
+  if constexpr (AT_ONCE == 2) weights.multiply<RowTile>(sums[0], normed.steps);
 #pragma unroll 1
-  for (int first = 0; first < OPENING_TILES - AT_ONCE; first += AT_ONCE) make(first, false);
-  make(OPENING_TILES - AT_ONCE, true);
+  for (int first = 0; first < kLast; first += AT_ONCE) {
+    if (kPrefetchAt > 0 && first == kPrefetchAt) ahead.prefetch();
+    turn(first, false);
+  }
+  turn(kLast, true);
 }
 
 /// A warpgroup turns its results through two halves of its buffer by turns, so that one barrier each time is enough.
@@ -67,14 +78,13 @@ struct MultiplyOpening {
   static constexpr float kShut = 3e38F;
 
   const PairWalk& walk;
-  const TensorMap& map;
   T* ab;
   const float* biases;
   int turn = 0;
 
   /// `keep` is each row's mask.
-  template <class ReuseBand>
-  WARPKILN_INLINE void run(const Normed& normed, Weights& weights, u32 row, float2 keep, ReuseBand reuse_band) {
+  template <class Ahead>
+  WARPKILN_INLINE void run(const Normed& normed, Weights& weights, u32 row, float2 keep, Ahead ahead) {
     const float divisors[2] = {keep.x == 0 ? kShut : fast_reciprocal(keep.x),
                                keep.y == 0 ? kShut : fast_reciprocal(keep.y)};
     const auto gate = [&](Sums<COLUMNS>& sums, int tile) {
@@ -87,41 +97,27 @@ struct MultiplyOpening {
             fast_reciprocal(fmaf(fast_exp2(-kLog2E * sums[index]), divisor, divisor)) * sums[value_index<T>(index)];
         if constexpr (sizeof(T) == 4) sums[index] = round_to_tf32(sums[index]);  // As `wgmma` needs it next.
       }
+      stage_output<true>(buffer(), reinterpret_cast<const Sums<COLUMNS / 2>&>(sums), walk.warp_row,
+                         tile % AT_ONCE * COLUMNS / 2);
     };
     project(
-        normed, weights, gate, [&](const Sums<COLUMNS>(&sums)[AT_ONCE], int tile) { store(sums, tile, row); },
-        reuse_band);
-  }
-
-  /// Until the buffer has been read.
-  WARPKILN_INLINE void wait_for_stores() const {
-    if (STORES_BY_TMA && leads()) wait_tma_stores();
+        normed, weights, gate, [&](int tile) { store(tile, row); }, ahead);
   }
 
  private:
-  static WARPKILN_INLINE bool leads() { return threadIdx.x % kWarpgroupThreads == 0; }
+  WARPKILN_INLINE Turned buffer() const { return Turned{walk.buffer()}[turn]; }
 
-  WARPKILN_INLINE void store(const Sums<COLUMNS> (&sums)[AT_ONCE], int tile, u32 row) {
-    const Turned buffer = Turned{walk.buffer()}[turn ^= 1];
-#pragma unroll
-    for (int part = 0; part < AT_ONCE; ++part) {
-      stage_output<true>(buffer, reinterpret_cast<const Sums<COLUMNS / 2>&>(sums[part]), walk.warp_row,
-                         part * COLUMNS / 2);
-    }
-    if constexpr (STORES_BY_TMA) fence_async_proxy();
-    wait_for_stores();
+  WARPKILN_INLINE void store(int tile, u32 row) {
+    const Turned full = buffer();
+    turn ^= 1;
     walk.sync_warpgroup();
     const int channel = tile * COLUMNS / 2;
     const u32 rows = walk.grid.rows;
-    if constexpr (STORES_BY_TMA) {
-      if (!leads()) return;
-      tma_store(map, 0, channel, row, buffer.address);
-      commit_tma_stores();
-    } else {
-      const Window<T> window{ab + i64{channel} * rows + row, rows, 2 * OPENING_WIDTH - channel,
-                             row < rows ? kWarpgroupRows : 0};
-      store_tile<kWarpgroupThreads, true>(window, buffer, threadIdx.x % kWarpgroupThreads);
-    }
+    if (row >= rows) return;
+    const Window<T> window{ab + i64{channel} * rows + row, rows,
+                           2 * OPENING_WIDTH % Turned::kRows == 0 ? Turned::kRows : 2 * OPENING_WIDTH - channel,
+                           kWarpgroupRows};
+    store_tile<kWarpgroupThreads, true>(window, full, threadIdx.x % kWarpgroupThreads);
   }
 };
 
@@ -133,29 +129,19 @@ struct AttentionOpening {
   T* k;
   T* v;
   Logits bias;
-  float q_factor;
 
-  template <class ReuseBand>
-  WARPKILN_INLINE void run(const Normed& normed, Weights& weights, u32 row, LaneRowNumbers own,
-                           ReuseBand reuse_band) const {
+  template <class Ahead>
+  WARPKILN_INLINE void run(const Normed& normed, Weights& weights, u32 row, LaneRowNumbers own, Ahead ahead) const {
     bias.make<HEADS>(walk, normed, weights, row, [](Sums<16>& sums) {
 #pragma unroll
       for (float& sum : sums) sum *= kLog2E;
     });
-    const auto store = [&](Sums<COLUMNS>(&sums)[AT_ONCE], int tile) {
-      if (tile < kPlaneTiles) {
-#pragma unroll
-        for (int index = 0; index < AT_ONCE * COLUMNS / 2; ++index)
-          sums[index / (COLUMNS / 2)][index % (COLUMNS / 2)] *= q_factor;
-      }
+    const auto store = [&](const Sums<COLUMNS>& sums, int tile) {
       T* plane = tile < kPlaneTiles ? q : tile < 2 * kPlaneTiles ? k : v;
-#pragma unroll
-      for (int part = 0; part < AT_ONCE; ++part) {
-        const OutputPieces<T, OPENING_WIDTH, COLUMNS> out{own, (tile % kPlaneTiles + part) * COLUMNS};
-        out.store<false>(plane, OPENING_WIDTH, sums[part]);
-      }
+      const OutputPieces<T, OPENING_WIDTH, COLUMNS> out{own, tile % kPlaneTiles * COLUMNS};
+      out.store<false, false>(plane, OPENING_WIDTH, sums);
     };
     project(
-        normed, weights, [](Sums<COLUMNS>&, int) {}, store, reuse_band);
+        normed, weights, store, [](int) {}, ahead);
   }
 };

@@ -32,29 +32,27 @@ WARPKILN_INLINE void load_raw(const T* gates, const T* values) {
 }
 
 #define WARPKILN_NORM_PARAMETERS(name) const PARAM_T *name##_norm_weight, const PARAM_T *name##_norm_bias
-#define WARPKILN_FILL_TABLE(Rows, name) \
-  Rows::fill_table<THREADS>(PairWalk::table(NormOf::name), name##_norm_weight, name##_norm_bias)
+#define WARPKILN_NORM(Rows, name, exists) \
+  NormParameters<Rows, NormOf::name, exists>(name##_norm_weight, name##_norm_bias, image)
 #define WARPKILN_GRID_PARAMETERS(name) i64 name##_batch_stride, i64 name##_outer_stride, i64 name##_inner_stride
 #define WARPKILN_GRID_STRIDES(name) \
   GridStrides { name##_batch_stride, name##_outer_stride, name##_inner_stride }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    pair_stages(const __grid_constant__ TensorMap ab_map, Y_T* y, const X_T* x, const T* image, const T* raw_gates,
-                const T* raw_values, u32 weights_are_old, const T* operand, const float* gate_biases,
-                const float* value_biases, const T* dropout, WARPKILN_GRID_PARAMETERS(dropout),
-                i64 dropout_channel_stride, T* logits, i64 logits_head_stride, WARPKILN_GRID_PARAMETERS(logits),
-                const float* logit_biases, T* ab, const float* opening_biases, const MASK_T* mask,
-                WARPKILN_GRID_PARAMETERS(mask), T* q, T* k, T* v, T* bias, i64 bias_head_stride,
-                WARPKILN_GRID_PARAMETERS(bias), float q_factor, WARPKILN_NORM_PARAMETERS(closing),
-                WARPKILN_NORM_PARAMETERS(operand), WARPKILN_NORM_PARAMETERS(transition),
-                WARPKILN_NORM_PARAMETERS(logits), WARPKILN_NORM_PARAMETERS(opening), float eps, u32 rows, u32 length,
-                u32 padded_length) {
+    pair_stages(Y_T* y, const X_T* x, const T* image, const T* raw_gates, const T* raw_values, u32 weights_are_old,
+                const T* operand, const float* gate_biases, const float* value_biases, const T* dropout,
+                WARPKILN_GRID_PARAMETERS(dropout), i64 dropout_channel_stride, T* logits, i64 logits_head_stride,
+                WARPKILN_GRID_PARAMETERS(logits), const float* logit_biases, T* ab, const float* opening_biases,
+                const MASK_T* mask, WARPKILN_GRID_PARAMETERS(mask), T* q, T* k, T* v, T* bias, i64 bias_head_stride,
+                WARPKILN_GRID_PARAMETERS(bias), WARPKILN_NORM_PARAMETERS(closing), WARPKILN_NORM_PARAMETERS(operand),
+                WARPKILN_NORM_PARAMETERS(transition), WARPKILN_NORM_PARAMETERS(logits),
+                WARPKILN_NORM_PARAMETERS(opening), float eps, u32 rows, u32 length, u32 padded_length) {
   const PairWalk walk({rows, length, length, padded_length, padded_length});
-  const Closing closing{
+  Closing closing{
       walk, y, x, operand, gate_biases, value_biases, dropout, WARPKILN_GRID_STRIDES(dropout), dropout_channel_stride,
       eps};
-  MultiplyOpening multiply{walk, ab_map, ab, opening_biases};
-  const AttentionOpening attention{walk, q, k, v, {bias, bias_head_stride, WARPKILN_GRID_STRIDES(bias)}, q_factor};
+  MultiplyOpening multiply{walk, ab, opening_biases};
+  const AttentionOpening attention{walk, q, k, v, {bias, bias_head_stride, WARPKILN_GRID_STRIDES(bias)}};
 
   LaneRowNumbers next = walk.pairs(walk.first_row);
   Loaded loaded{next, 0};
@@ -62,14 +60,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const auto load_pairs = [&](u32 row) {
     loaded.rows = next;
     loaded.load_residual(x);
+    if constexpr (kCloses && LOADS_EARLY) closing.load_o(next);
 #pragma unroll
     for (int half = 0; half < 2 && MASKED; ++half)
       kept[half] = mask[next.of[half] >= 0 ? walk.at(row, half).offset(WARPKILN_GRID_STRIDES(mask)) : 0];
-  };
-  const auto look_ahead = [&](u32 row) {
-    next = walk.pairs(row);
-    prefetch_rows<C>(x, next);
-    if constexpr (kCloses) closing.prefetch(row, next);
   };
   const bool is_raw = TAKES_RAW && raw_gates != nullptr;
   const auto load_weights = [&] {
@@ -84,7 +78,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     prefetch_matrix<THREADS>(raw_gates, C * (kCloses ? C : 2 * OPENING_WIDTH));
     prefetch_matrix<THREADS>(raw_values, C * (kCloses ? CLOSING_WIDTH : 2 * OPENING_WIDTH));
   }
-  if constexpr (STORES_BY_TMA) prefetch_map(ab_map);
   if (weights_are_old == 0) follow_earlier_kernels();
   if (weights_are_old == 0) prefetch_rows<C>(x, walk.pairs(walk.first_row + walk.row_step));
   load_weights();
@@ -94,11 +87,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if constexpr (kCloses) closing.prefetch(walk.first_row, next);
   if constexpr (Closing::kMultiplies && !Closing::kSharesBuffer) closing.request(walk.first_row);
   if constexpr (AFFINE) {
-    if constexpr (kCloses) WARPKILN_FILL_TABLE(Normed, closing);
-    if constexpr (Closing::kMultiplies) WARPKILN_FILL_TABLE(Operand, operand);
-    if constexpr (CHUNKS > 0) WARPKILN_FILL_TABLE(Normed, transition);
-    if constexpr (LOGITS > 0) WARPKILN_FILL_TABLE(Normed, logits);
-    if constexpr (kOpens) WARPKILN_FILL_TABLE(Normed, opening);
+    fill_tables(WARPKILN_NORM(Normed, closing, kCloses), WARPKILN_NORM(Operand, operand, Closing::kMultiplies),
+                WARPKILN_NORM(Normed, transition, (CHUNKS > 0)), WARPKILN_NORM(Normed, logits, (LOGITS > 0)),
+                WARPKILN_NORM(Normed, opening, kOpens));
   }
   walk.wait_for_panel<WGMMA>();
 
@@ -107,21 +98,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   for (u32 row = walk.first_row; row < end; row += walk.row_step) {
     const LaneRowNumbers own = loaded.rows;
     const auto keep_of = [&](int half) { return own.of[half] < 0 ? 0.0F : MASKED ? float(kept[half]) : 1.0F; };
-    const auto load_next = [&] { load_pairs(row + walk.row_step); };
+    // The next pairs are either loaded before the opening, or brought into L2 and loaded after the last product.
+    const Lookahead ahead{[&] {
+                            next = walk.pairs(row + walk.row_step);
+                            LOADS_EARLY ? load_pairs(row + walk.row_step) : prefetch_rows<C>(x, next);
+                            if constexpr (kCloses) closing.prefetch(row + walk.row_step, next);
+                          },
+                          [&] {
+                            if constexpr (!LOADS_EARLY) load_pairs(row + walk.row_step);
+                          }};
     Held held = {};
     const auto element = [&](int sum, u32 zero) { return kUpdates ? held[sum] : loaded.loaded(sum, zero); };
     Normed normed;
     weights.start_round();
 
     if constexpr (Closing::kMultiplies && Closing::kSharesBuffer) {
-      multiply.wait_for_stores();
       walk.sync_warpgroup();
       closing.request(row);
     }
-    constexpr bool kGoesOn = CHUNKS > 0 || kOpens;
-    if constexpr (!kCloses || !kGoesOn) look_ahead(row + walk.row_step);
-    if constexpr (kCloses) closing.run(held, loaded, weights, row);
-    if constexpr (kCloses && kGoesOn) look_ahead(row + walk.row_step);
+    if constexpr (kCloses) closing.run<CHUNKS == 0 && !kOpens>(held, loaded, weights, row, ahead);
+    if constexpr (!kOpens && (CHUNKS > 0 || !kCloses)) ahead.prefetch();
 
     constexpr bool kLoadsInTransition = CHUNKS > 0 && LOGITS == 0 && !kOpens && sizeof(X_T) == sizeof(T);
     // The matrix cores truncate as they add, which only the error of 16-bit products hides.
@@ -135,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       add_transition<Product, COLUMNS / 2, CHUNKS>(
           held, normed, weights,
           [&] {
-            if constexpr (kLoadsInTransition) load_next();
+            if constexpr (kLoadsInTransition) ahead.load();
           },
           [](int, const Sums<COLUMNS>&, const Sums<COLUMNS / 2>&) {});
     }
@@ -156,9 +152,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       }
       if constexpr (kOpens) set_normed(normed, element, moments, NormOf::opening);
     }
-    if constexpr (OPENING == OPENING_multiply) multiply.run(normed, weights, row, {keep_of(0), keep_of(1)}, load_next);
-    if constexpr (OPENING == OPENING_attention) attention.run(normed, weights, row, own, load_next);
-    if constexpr (!kOpens && !kLoadsInTransition) load_next();
+    if constexpr (OPENING == OPENING_multiply) multiply.run(normed, weights, row, {keep_of(0), keep_of(1)}, ahead);
+    if constexpr (OPENING == OPENING_attention) attention.run(normed, weights, row, own, ahead);
+    if constexpr (!kOpens && !kLoadsInTransition && (HOLDS || !kCloses)) ahead.load();
   }
-  multiply.wait_for_stores();
 }

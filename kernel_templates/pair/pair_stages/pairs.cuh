@@ -20,9 +20,10 @@ struct PairWalk : PanelWalk<COLUMNS, COLUMNS, COLUMNS, WARPGROUPS> {
 
   /// This lane's rows of x.
   WARPKILN_INLINE LaneRowNumbers pairs(u32 row) const {
-    LaneRowNumbers numbers;
+    constexpr bool kIsPlain = !SWAPPED && CLOSING != CLOSING_multiply && OPENING != OPENING_multiply;
+    LaneRowNumbers numbers = LaneRowNumbers::from(row + warp_row, grid.rows);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < 2 && !kIsPlain; ++half) {
       const GridPlace own = at(row, half);
       numbers.of[half] = grid.unpadded(SWAPPED ? GridPlace{own.batch, own.inner, own.outer, own.exists} : own);
     }
@@ -42,6 +43,37 @@ struct PairWalk : PanelWalk<COLUMNS, COLUMNS, COLUMNS, WARPGROUPS> {
     return {address};
   }
 };
+
+/// A thread's share of a norm's table. Its loads are never skipped, so that those of all tables wait together.
+template <class Rows, NormOf NORM, bool EXISTS>
+struct NormParameters {
+  static constexpr int kColumns = Rows::kTableBytes / sizeof(float2);
+  float2 entries[ceil_div(kColumns, THREADS)];
+
+  /// Either may be null, and `any` is then read for nothing.
+  WARPKILN_INLINE NormParameters(const PARAM_T* weight, const PARAM_T* bias, const void* any) {
+    const auto read = [&](const PARAM_T* from, int k, float absent) {
+      const float value = (from != nullptr ? from : static_cast<const PARAM_T*>(any))[Rows::column_of(k)];
+      return from != nullptr ? value : absent;
+    };
+#pragma unroll
+    for (int first = 0; first < kColumns && EXISTS; first += THREADS)
+      entries[first / THREADS] = {read(weight, first + threadIdx.x, 1), read(bias, first + threadIdx.x, 0)};
+  }
+
+  WARPKILN_INLINE void store() const {
+#pragma unroll
+    for (int first = 0; first < kColumns && EXISTS; first += THREADS) {
+      if (const int k = first + threadIdx.x; k < kColumns)
+        shared_at<float2>(PairWalk::table(NORM).address + k * sizeof(float2)) = entries[first / THREADS];
+    }
+  }
+};
+
+template <class... Norms>
+WARPKILN_INLINE void fill_tables(const Norms&... norms) {
+  (norms.store(), ...);
+}
 
 template <class Element>
 WARPKILN_INLINE void set_normed(Normed& band, Element element, const RowMoments& moments, NormOf norm) {

@@ -95,6 +95,10 @@ class WeightImage<false> {
   const T* image_;
 };
 
+struct Nothing {
+  WARPKILN_INLINE void operator()() const {}
+};
+
 struct Weights : WeightImage<> {
   using WeightImage<>::WeightImage;
 
@@ -108,10 +112,11 @@ struct Weights : WeightImage<> {
     return {{address}, {address + RowTile::kBytes}};
   }
 
-  /// sums = rows weights^T, for the next tile.
-  template <class WeightTile, int COUNT, int STEPS>
-  WARPKILN_INLINE void multiply(float (&sums)[COUNT], const Fragment (&rows)[STEPS]) {
+  /// sums = rows weights^T, for the next tile. `meanwhile` runs beside the product, and must not branch.
+  template <class WeightTile, int COUNT, int STEPS, class Meanwhile = Nothing>
+  WARPKILN_INLINE void multiply(float (&sums)[COUNT], const Fragment (&rows)[STEPS], Meanwhile meanwhile = {}) {
     Product::start(sums, rows, next<WeightTile>(), false);
+    meanwhile();
     Product::finish(sums);
     release();
   }

@@ -99,6 +99,13 @@ SizeSpec token_size(std::string name, std::string doc, std::int64_t example) {
           kMostTokens};
 }
 
+SizeSpec contracted_token_size(std::string doc) {
+  SizeSpec tokens = token_size("L", std::move(doc), 384);
+  tokens.bounds.insert(tokens.bounds.end(), {576, 896, 1152, 1280});
+  std::ranges::sort(tokens.bounds);
+  return tokens;
+}
+
 SizeSpec plain_size(std::string name, std::string doc, std::int64_t example, std::string same_as) {
   // TMA coordinates are 32-bit, and the last tile reaches past the end.
   return {std::move(name), std::move(doc), {}, example, (std::int64_t{1} << 31) - (1 << 20), std::move(same_as)};

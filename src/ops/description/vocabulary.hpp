@@ -30,6 +30,8 @@ ParamSpec usually_given(const std::string& tensor, Params unless = {});
 
 /// Its buckets are the usual token counts.
 SizeSpec token_size(std::string name, std::string doc, std::int64_t example);
+/// L, with the finer buckets that the choice of a contraction's tiles needs.
+SizeSpec contracted_token_size(std::string doc);
 /// It has one bucket.
 SizeSpec plain_size(std::string name, std::string doc, std::int64_t example = 1, std::string same_as = {});
 inline constexpr std::int64_t kMostTokens = 32768;

@@ -1,6 +1,5 @@
 #include "ops/layers/attention.hpp"
 
-#include <numbers>
 #include <utility>
 
 #include "ops/layers/params.hpp"
@@ -26,10 +25,6 @@ Params common_statics(const PlanBuilder& builder, const Attention& job) {
           {"MASKING", job.masking}};
 }
 
-double scale_of(const PlanBuilder& builder, const Attention& job) {
-  return job.q_is_scaled ? std::numbers::ln2 : attention_scale(builder.statics());
-}
-
 Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
   Arguments arguments{{"batch", job.batch},
                       {"rows", job.rows},
@@ -39,7 +34,7 @@ Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
                       {"bias", job.bias.address},
                       {"bias_map", job.bias.address},
                       {"mask", job.packed_form.empty() ? job.mask.address : job.packed_mask},
-                      {"scale", scale_of(builder, job)}};
+                      {"scale", attention_scale(builder.statics())}};
   bind_heads(arguments, "q", job.q);
   bind_heads(arguments, "k", job.k);
   bind_heads(arguments, "v", job.v);
@@ -52,7 +47,7 @@ Arguments common_arguments(const PlanBuilder& builder, const Attention& job) {
 bool suits_unshifted(const PlanBuilder& builder, const Attention& job) {
   const Params& statics = builder.statics();
   return uses_hopper(builder) && element_bytes(builder) == 2 && integer_of(statics, "D") <= 64 && job.many_rows &&
-         (job.masking == "none" || job.masking == "replace") && scale_of(builder, job) > 1e-9;
+         (job.masking == "none" || job.masking == "replace") && attention_scale(statics) > 1e-9;
 }
 
 bool suits_samples(const PlanBuilder& builder) {

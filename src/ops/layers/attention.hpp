@@ -20,7 +20,6 @@ struct Attention {
   Strided bias{};          // Batch, head and query.
   Address scale_factor{};  // In device memory; it multiplies the scale of a forward.
   bool bias_in_base_2 = false;
-  bool q_is_scaled = false;  // By the scale and by log2(e).
   std::string masking = "none";
   Strided mask{};
   bool many_rows = false;     // In the usual call.

@@ -42,7 +42,6 @@ void attend_over_pairs(PlanBuilder& builder, const Address& o, const std::array<
   attention.k = heads(planes[1]);
   attention.v = heads(planes[2]);
   attention.bias = bias;
-  attention.q_is_scaled = true;
   attention.forward(builder, {heads(o)});
 }
 

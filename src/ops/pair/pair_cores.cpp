@@ -72,7 +72,7 @@ OpDescription describe() {
               {channel_count("hidden", "Channels of a and of b", 128),
                choice_param("direction", "outgoing sums a_ik b_jk and incoming a_ki b_kj", {"outgoing", "incoming"})},
               {"weight_dtype", "mask_dtype"}),
-          .sizes = {plain_size("B", "Batch"), token_size("L", "Tokens, with their padding", 384)},
+          .sizes = {plain_size("B", "Batch"), contracted_token_size("Tokens, with their padding")},
           .tensors = tensors,
           .check = check,
           .size_rules = size_rules,
@@ -102,7 +102,7 @@ using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
   const Strings pairs{"B", "L", "L", "H*D"};
-  return {activation("q", "The queries, times the scale and log2(e)", pairs),
+  return {activation("q", "The queries", pairs),
           activation("k", "The keys", pairs),
           activation("v", "The values", pairs),
           activation("bias", "Of each query and key, times log2(e)", {"B", "H", "L", "L"}),
@@ -125,7 +125,7 @@ Array maths(Tape& tape, const Params& params, const std::string& /*result*/, con
   const Array q = tape.read("q", {batch, rows, {second, queries}, 3});
   const Array bias = times(tape.read("bias", {batch, 1, {2, queries}, 3}), std::numbers::ln2);
   const Array o = attend(tape, {heads(q), heads(tape.read("k", {batch, rows, second, 3})),
-                                heads(tape.read("v", {batch, rows, second, 3})), bias, std::numbers::ln2,
+                                heads(tape.read("v", {batch, rows, second, 3})), bias, attention_scale(params),
                                 tape.read("mask", {batch, rows, second})})
                       .o;
   const Array merged = merge_heads(tape, o).reshaped(q.shape());
@@ -144,20 +144,19 @@ OpDescription::Cases cases() {
 }  // namespace
 
 OpDescription describe() {
-  return {
-      .name = "pair_attention",
-      .summary = "The softmax in base 2 in the middle of triangle_attention_block, which networks run after pair_rows",
-      .statics = with_common_statics(
-          {heads_param(4), head_size_param(32),
-           choice_param("node", "Attend along rows (starting) or along columns (ending)", {"starting", "ending"}),
-           usually_given("mask")},
-          {"weight_dtype"}),
-      .sizes = {plain_size("B", "Batch"), token_size("L", "Tokens", 384)},
-      .tensors = tensors,
-      .check = check_all_heads_fit,
-      .flops = flops,
-      .maths = maths,
-      .cases = cases};
+  return {.name = "pair_attention",
+          .summary = "The attention in the middle of triangle_attention_block, which networks run after pair_rows",
+          .statics = with_common_statics(
+              {heads_param(4), head_size_param(32),
+               choice_param("node", "Attend along rows (starting) or along columns (ending)", {"starting", "ending"}),
+               scale_param(), usually_given("mask")},
+              {"weight_dtype"}),
+          .sizes = {plain_size("B", "Batch"), token_size("L", "Tokens", 384)},
+          .tensors = tensors,
+          .check = check_all_heads_fit,
+          .flops = flops,
+          .maths = maths,
+          .cases = cases};
 }
 
 }  // namespace pair_attention_op

@@ -240,8 +240,9 @@ class PairRegrouper {
     pairs.back() = op.width("H") * op.width("D");
     const Expr& length = pairs[1];
     Node opening = stage_of(op, "opening", "norm_", {"w_q", "w_k", "w_v", "w_bias"});
-    opening.attributes.merge(op.attributes({"H", "D", "node", "scale"}));
-    Node core = part_of(op, "/core", "pair_attention", op.attributes({"H", "D", "node", "backend"}), {{"mask", ""}});
+    opening.attributes.merge(op.attributes({"H", "D", "node"}));
+    Node core =
+        part_of(op, "/core", "pair_attention", op.attributes({"H", "D", "node", "scale", "backend"}), {{"mask", ""}});
     for (const char* port : {"q", "k", "v"})
       core.inputs.push_back(add_result(opening, port, op.products, pairs, pairs));
     core.inputs.push_back(add_result(opening, "bias", op.products, {pairs[0], op.width("H"), length, length},

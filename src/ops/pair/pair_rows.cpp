@@ -162,7 +162,6 @@ Array maths(Tape& tape, const Params& params, const std::string& result, const G
   if (result == "logits")
     return stages.layer(stages.norm(stages.updated(), "logits_norm_"), "logits_weight", "logits_bias");
   Array made = stages.layer(stages.opened(), "w_" + result);
-  if (result == "q") return times(made, attention_scale(params) * std::numbers::log2e);
   if (result != "bias") return made;
   return times(is_swapped ? tape.select(made, {0, 2, 1, 3}) : made, std::numbers::log2e);
 }
@@ -188,7 +187,8 @@ OpDescription::Cases cases() {
   std::vector<OpCase> large;
   for (const std::string& chain : std::span(chains).first(4)) {
     typical.push_back(chain + norms);
-    for (const char* mode : {" L=385 P=400", " L=300 P=304 dtype=f32 precision=bf16"})
+    for (const char* mode : {" L=385 P=400", " L=300 P=304 dtype=f32 precision=bf16",
+                             " L=260 P=272 dtype=f32 precision=bf16 C=64 opening_width=64 hidden=256"})
       append(large, listed_cases({{chain + norms + mode, {}}}));
   }
   return {
@@ -198,7 +198,7 @@ OpDescription::Cases cases() {
                                "L=50 P=64 C=72 closing_width=40 opening_width=24 hidden=104 H=3 D=24 logit_heads=5"},
                               half_modes(),
                               weight_dtypes(),
-                              {{norms, {}}, {norms, {}}, "eps=0.01 scale=0.3"},
+                              {{norms, {}}, {norms, {}}, "eps=0.01"},
                               {"",
                                "has_g_out_bias=true has_p_out_bias=true has_b_g=true has_b_o=true has_logits_bias=true "
                                "has_g_in_bias=true has_p_in_bias=true"}}),
@@ -224,7 +224,7 @@ std::vector<ParamSpec> own_statics() {
                              heads,
                              head_size_param(32),
                              choice_param("node", "Of the attention that it opens", {"starting", "ending"}),
-                             scale_param(),
+
                              eps_param(),
                              usually_given("mask")};
   for (const Strings& stage : stage_tensors()) {

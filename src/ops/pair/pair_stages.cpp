@@ -1,7 +1,6 @@
 #include "ops/pair/pair_stages.hpp"
 
 #include <algorithm>
-#include <numbers>
 
 #include "ops/layers/gates.hpp"
 #include "ops/layers/linear.hpp"
@@ -199,7 +198,7 @@ void PairStages::bind_outputs(Arguments& arguments) const {
               attention_opening && attention_opening->is_ending != is_swapped());
   for (std::size_t index = 0; const char* name : {"q", "k", "v"})
     arguments[name] = attention_opening ? attention_opening->planes.at(index++) : Address();
-  arguments["ab"] = arguments["ab_map"] = multiply_opening ? multiply_opening->ab : Address();
+  arguments["ab"] = multiply_opening ? multiply_opening->ab : Address();
   arguments["y"] = updates() ? y_ : Address();
 }
 
@@ -214,7 +213,6 @@ void PairStages::launch(PlanBuilder& builder, const Expr& weights_are_old) const
                       {"weights_are_old", weights_are_old},
                       {"operand", closing ? closing->operand : Address()},
                       {"mask", mask.address},
-                      {"q_factor", attention_opening ? attention_scale(builder.statics()) * std::numbers::log2e : 1.0},
                       {"eps", eps_argument(builder)},
                       {"rows", grid.rows()},
                       {"length", grid.inner},

@@ -53,7 +53,7 @@ class PairStages {
     Strided mask;
     Address ab{};
   };
-  /// It scales q, and makes the bias, for a softmax in base 2.
+  /// It makes the bias in base 2.
   struct AttentionOpening {
     static AttentionOpening of(const PlanBuilder& builder, const std::string& norm);
 

@@ -150,7 +150,7 @@ OpDescription describe() {
                         {"outgoing", "incoming", "both"}),
            residual_param(), eps_param(), usually_given("mask"), usually_given("norm_in_weight"),
            usually_given("norm_in_bias"), usually_given("norm_out_weight"), usually_given("norm_out_bias")}),
-      .sizes = {plain_size("B", "Batch"), token_size("L", "Tokens", 384)},
+      .sizes = {plain_size("B", "Batch"), contracted_token_size("Tokens")},
       .tensors = tensors,
       .flops = flops,
       .maths = maths,
