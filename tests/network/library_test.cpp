@@ -73,10 +73,11 @@ TEST_CASE_METHOD(FakeGpu, "Boltz-2's sampler makes its biases once, and runs eac
   CHECK(runs["atom_transformer"] == 2 * 7);
 }
 
-TEST_CASE_METHOD(FakeGpu, "each of Boltz-2's pair networks has a plan for a batch, and fits an H100 at 3,000 tokens",
+TEST_CASE_METHOD(FakeGpu, "each model's pair networks have a plan for a batch, and fit an H100 at 3,000 tokens",
                  "[ops]") {
   for (const std::string name :
-       {"boltz2_templates", "boltz2_msa", "boltz2_pairformer", "boltz2_conditioning", "boltz2_confidence"}) {
+       {"boltz2_templates", "boltz2_msa", "boltz2_pairformer", "boltz2_conditioning", "boltz2_confidence", "boltz1_msa",
+        "openfold3_templates", "openfold3_confidence", "protenix_templates", "protenix_msa", "protenix_conditioning"}) {
     const fs::path file = files / (name + ".json");
     Network::builtin(name).save(file);
     for (const auto& [batch, tokens] : {std::pair("B=2", "U=37"), std::pair("B=1", "U=3000")}) {
@@ -87,6 +88,15 @@ TEST_CASE_METHOD(FakeGpu, "each of Boltz-2's pair networks has a plan for a batc
       CHECK(explained.at("networks").items().at(0).at("workspace_bytes").integer() < std::int64_t{32} << 30);
     }
   }
+}
+
+TEST_CASE_METHOD(FakeGpu, "the ending node of OpenFold3 is fused with the layers that follow it", "[ops]") {
+  const fs::path file = files / "stack.json";
+  Network::builtin("openfold3_pairformer", {{"blocks", 2}, {"pair_precision", "bf16"}}).save(file);
+  const Outcome outcome = run_cli({"explain", file, "--arch=90"}, environment());
+  CHECK_THAT(outcome.out, has("fused with blocks.0.pair_stack.pair_transition, blocks.0.attn_pair_bias.linear_z, "
+                              "blocks.1.pair_stack.tri_mul_out/opening") &&
+                              has(" 0 copies"));
 }
 
 TEST_CASE_METHOD(FakeGpu, "a model's name stands for all of its networks on the command line", "[ops]") {
@@ -101,7 +111,7 @@ TEST_CASE_METHOD(FakeGpu, "a model's name stands for all of its networks on the 
 }
 
 TEST_CASE("a built-in network names a wrong name or parameter", "[ops]") {
-  CHECK_THAT(error_of([] { Network::builtin("boltz_sampler"); }), has("boltz2_sampler"));
+  CHECK_THAT(error_of([] { Network::builtin("boltz2sampler"); }), has("boltz2_sampler"));
   CHECK_THAT(error_of([] { Network::builtin("boltz2_denoiser", {{"token_layer", 2}}); }), has("token_layers"));
   CHECK_THAT(error_of([] { Network::builtin("boltz2_denoiser", {{"precision", "fp8"}}); }), has("tf32x3"));
 }

@@ -1,4 +1,4 @@
-"""The suite `whole`: a Boltz-2 prediction through `warpkiln.accelerate`, beside the stock model."""
+"""The suite `whole`: predictions through `warpkiln.accelerate`, beside the stock models."""
 
 import argparse
 import re
@@ -14,6 +14,8 @@ from peers.workers import Answer, Job, Worker
 
 # Beyond this, the stock model takes minutes.
 MOST_STOCK_TOKENS = 512
+# For each model, the module that seeds it and the name of its stock form.
+MODELS = {"Boltz-2": ("whole_problem", BOLTZ), "OpenFold3": ("openfold3_problem", "OpenFold3 eager")}
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,18 @@ class Row:
     length: int
     samples: int
     bundle: str = ""
+    model: str = "Boltz-2"
+
+    @property
+    def problem(self) -> str:
+        return MODELS[self.model][0]
 
     @property
     def name(self) -> str:
-        return f"Boltz-2, L {self.length}, {self.samples} sample{'s' if self.samples > 1 else ''}"
+        return f"{self.model}, L {self.length}, {self.samples} sample{'s' if self.samples > 1 else ''}"
 
 
-ROWS = [Row(384, 1), Row(512, 5), Row(1024, 5), Row(211, 2)]
+ROWS = [Row(384, 1), Row(512, 5), Row(1024, 5), Row(211, 2), Row(512, 5, model="OpenFold3")]
 
 
 def _parts(answers: dict[str, Answer], key: str) -> dict[str, dict[str, Answer]]:
@@ -42,7 +49,7 @@ def _parts(answers: dict[str, Answer], key: str) -> dict[str, dict[str, Answer]]
 def _predictions(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with closing(Worker({})) as worker:
         for row in (each for each in ROWS if re.search(arguments.rows, each.name)):
-            contenders = [names.OURS, BOLTZ] if row.length <= MOST_STOCK_TOKENS else [names.OURS]
+            contenders = [names.OURS, MODELS[row.model][1]] if row.length <= MOST_STOCK_TOKENS else [names.OURS]
             answers = {
                 name: worker.ask("measure", Job("whole_worker", row, name), arguments.timeout)
                 for name in contenders

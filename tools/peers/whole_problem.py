@@ -1,36 +1,36 @@
 """A whole Boltz-2 with seeded weights, called as `boltz predict` calls it."""
 
-import contextlib
-import importlib.util
-import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+import functools
 from typing import Any
-from unittest import mock
 
 import torch
 
-# Only the chemistry of Boltz's inputs needs RDKit, and the features here are random.
-if importlib.util.find_spec("rdkit") is None:
-    sys.modules["rdkit"] = sys.modules["rdkit.Chem"] = mock.MagicMock()
+from peers.whole_models import MSA_ROWS, RECYCLES, STEPS, seeded, seeded_features, stand_in_for_missing, timed_by_stage
+from peers.whole_models import as_in_prediction as as_in_prediction
+from peers.whole_models import seconds_of as seconds_of
 
-from boltz.model.layers import initialize
-from boltz.model.models.boltz2 import Boltz2
+stand_in_for_missing("rdkit", "fairscale")
 
-from warpkiln.accelerate._boltz_features import random_features
+from boltz.model.layers import initialize  # noqa: E402
+from boltz.model.models.boltz2 import Boltz2  # noqa: E402
 
-RECYCLES, STEPS, MSA_ROWS = 3, 200, 1024
+from warpkiln.accelerate._boltz_features import random_features  # noqa: E402
+
 # The method that each stage is timed by.
 STAGES = {
-    "embedder": ("input_embedder", "forward"),
-    "templates": ("template_module", "forward"),
-    "msa": ("msa_module", "forward"),
-    "pairformer": ("pairformer_module", "forward"),
-    "conditioning": ("diffusion_conditioning", "forward"),
-    "sampler": ("structure_module", "sample"),
-    "confidence": ("confidence_module", "forward"),
+    "embedder": "input_embedder.forward",
+    "templates": "template_module.forward",
+    "msa": "msa_module.forward",
+    "pairformer": "pairformer_module.forward",
+    "conditioning": "diffusion_conditioning.forward",
+    "sampler": "structure_module.sample",
+    "confidence": "confidence_module.forward",
 }
+# How many times the stock model's own error under autocast a stage's may be.
+MOST_ERROR_RATIOS = {"templates": 1.1, "msa": 1.1, "pairformer": 1.1, "confidence": 1.1, "conditioning": 1.5}
+# These two run in f32. The denoiser's is 1.5 times what PyTorch gives in TF32, which the suite `sampler` measures.
+# The sampler's is wider, since aligning pure noise magnifies that.
+MOST_ERRORS = {"denoiser": 1e-3, "sampler": 5e-2}
 
 
 def settings(most_blocks: int = 64) -> dict[str, Any]:
@@ -67,21 +67,12 @@ def settings(most_blocks: int = 64) -> dict[str, Any]:
 
 
 def seeded_model(device: str, most_blocks: int = 64, **changes: Any) -> Any:
-    with torch.device(device), mock.patch.object(initialize, "trunc_normal_init_"):
-        model = Boltz2(**settings(most_blocks) | changes)
-    # Boltz starts its output layers at zero, which would hide every block.
-    torch.manual_seed(0)
-    for name, weight in model.to(device).eval().requires_grad_(False).named_parameters():
-        if weight.dim() > 1:
-            weight.normal_(0, 0.5 * weight.shape[-1] ** -0.5)
-        else:
-            weight.normal_(float(name.endswith("weight")), 0.1)
-    return model
+    with torch.device(device):
+        return seeded(lambda: Boltz2(**settings(most_blocks) | changes), device, initialize)
 
 
 def features_on(device: str, tokens: int, msa_rows: int = MSA_ROWS, **others: int) -> dict[str, torch.Tensor]:
-    torch.manual_seed(tokens)
-    return {name: each.to(device) for name, each in random_features(tokens, msa_rows, **others).items()}
+    return seeded_features(device, random_features, tokens, msa_rows, **others)
 
 
 def arguments(samples: int = 1, recycles: int = RECYCLES, steps: int = STEPS) -> dict[str, Any]:
@@ -89,38 +80,14 @@ def arguments(samples: int = 1, recycles: int = RECYCLES, steps: int = STEPS) ->
     return counts | {"max_parallel_samples": 5, "run_confidence_sequentially": True}
 
 
-@contextlib.contextmanager
-def as_in_prediction() -> Iterator[None]:
-    with torch.inference_mode(), torch.autocast("cuda", torch.bfloat16):
-        yield
+def keywords(model: Any, features: dict[str, torch.Tensor], *counts: int, **named: int) -> dict[str, Any]:
+    """All arguments of the model, in the way that each seeded model gives them."""
+    return {"feats": features} | arguments(*counts, **named)
 
 
-def seconds_of(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
-    torch.cuda.synchronize()
-    began = time.perf_counter()
-    result = function(*args, **kwargs)
-    torch.cuda.synchronize()
-    return time.perf_counter() - began, result
+def outputs_of(result: Any) -> dict[str, Any]:
+    return {"positions": result["sample_atom_coords"], **result}
 
 
 def seconds_by_stage(model: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
-    """It waits for the GPU around each stage, so their sum is a little more than an undisturbed call takes."""
-    seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
-    depth: Counter[str] = Counter()
-
-    def timed(stage: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            depth[stage] += 1  # The confidence module calls itself for each sample.
-            taken, result = seconds_of(method, *args, **kwargs)
-            depth[stage] -= 1
-            seconds[stage] += 0 if depth[stage] else taken
-            return result
-
-        return call
-
-    with contextlib.ExitStack() as patches:
-        for stage, (child, name) in STAGES.items():
-            module = getattr(model, child)
-            patches.enter_context(mock.patch.object(module, name, timed(stage, getattr(module, name))))
-        total = seconds_of(model, *args, **kwargs)[0]
-    return seconds | {"the rest": total - sum(seconds.values())}
+    return timed_by_stage(model, STAGES, functools.partial(model, *args, **kwargs))

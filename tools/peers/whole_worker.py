@@ -1,46 +1,39 @@
 """Checks and times one row of the suite `whole`."""
 
 import functools
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 import warpkiln
-from peers import names
+from peers import names, whole_problem
 from peers.whole import MOST_STOCK_TOKENS, Row
-from peers.whole_problem import arguments, as_in_prediction, features_on, seconds_by_stage, seconds_of, seeded_model
+from peers.whole_models import SHORT, as_in_prediction, out_of_bounds, seconds_of, timed_by_stage
 
-# How many times the stock model's own error under autocast a stage's may be.
-MOST_ERROR_RATIOS = {"templates": 1.1, "msa": 1.1, "pairformer": 1.1, "confidence": 1.1, "conditioning": 1.5}
-# These two run in f32. The denoiser's is 1.5 times what PyTorch gives in TF32, which the suite `sampler` measures.
-# The sampler's is wider, since aligning pure noise magnifies that.
-MOST_ERRORS = {"denoiser": 1e-3, "sampler": 5e-2}
-# With random weights, each further pass of the trunk multiplies any rounding.
-ONE_PASS = arguments(recycles=0, steps=2)
+ONE_PASS = whole_problem.arguments(**SHORT)
 
 
 @functools.cache
-def _model() -> Any:
-    return seeded_model("cuda")
+def _seeded(problem_name: str) -> tuple[Any, Any]:
+    problem = importlib.import_module(f"peers.{problem_name}")
+    return problem, problem.seeded_model("cuda")
 
 
 def inaccuracies(errors: Mapping[str, Any]) -> list[str]:
-    if missing := (MOST_ERRORS.keys() | MOST_ERROR_RATIOS.keys()) - errors.keys():
-        return [f"{stage} was left to the model" for stage in sorted(missing)]
-    bounds = MOST_ERRORS | {stage: ratio * errors[stage].stock for stage, ratio in MOST_ERROR_RATIOS.items()}
-    return [
-        f"{stage} is off by {errors[stage].accelerated:.2g}, and may be by {bound:.2g}"
-        for stage, bound in bounds.items()
-        if not errors[stage].accelerated <= bound
-    ]
+    """Those of Boltz-2."""
+    return out_of_bounds(errors, whole_problem)
 
 
 @functools.cache
-def _errors(length: int) -> dict[str, Any]:
-    acceleration = warpkiln.accelerate(_model())
+def _errors(problem_name: str, length: int) -> dict[str, Any]:
+    problem, model = _seeded(problem_name)
+    acceleration = warpkiln.accelerate(model)
     with as_in_prediction():
-        errors = acceleration.errors(features_on("cuda", length, templates=1), **ONE_PASS)
+        errors = acceleration.errors(
+            **problem.keywords(model, problem.features_on("cuda", length, templates=1), **SHORT)
+        )
     acceleration.restore()
     if acceleration.unserved:
         raise RuntimeError(f"the networks left calls to the model: {acceleration.unserved}")
@@ -48,27 +41,30 @@ def _errors(length: int) -> dict[str, Any]:
 
 
 def measure(row: Row, contender: str) -> dict[str, Any]:
-    model, features, options = _model(), features_on("cuda", row.length), arguments(row.samples)
-    errors = _errors(min(row.length, MOST_STOCK_TOKENS))
-    if contender != names.OURS:
+    problem, model = _seeded(row.problem)
+    features, errors = problem.features_on("cuda", row.length), _errors(row.problem, min(row.length, MOST_STOCK_TOKENS))
+
+    def predict(**counts: int) -> Any:
         with as_in_prediction():
-            model(features, **arguments(row.samples, recycles=0, steps=2))
-            stages = seconds_by_stage(model, features, **options)
+            return model(**problem.keywords(model, features, row.samples, **counts))
+
+    if contender != names.OURS:
+        predict(**SHORT)
+        stages = timed_by_stage(model, problem.STAGES, predict)
         return _answer(
             sum(stages.values()), stages, {stage: each.stock for stage, each in errors.items() if each.stock}
         )
 
-    if wrong := inaccuracies(errors):
+    if wrong := out_of_bounds(errors, problem):
         return {"failure": "; ".join(wrong)}
     acceleration = warpkiln.accelerate(model)
     try:
-        with as_in_prediction():
-            model(features, **arguments(row.samples, recycles=0, steps=2))
-            stages = seconds_by_stage(model, features, **options)
-            seconds, result = seconds_of(model, features, **options)
+        predict(**SHORT)
+        stages = timed_by_stage(model, problem.STAGES, predict)
+        seconds, result = seconds_of(predict)
     finally:
         acceleration.restore()
-    if acceleration.unserved or not result["sample_atom_coords"].isfinite().all():
+    if acceleration.unserved or not problem.outputs_of(result)["positions"].isfinite().all():
         return {"failure": f"its positions are not finite, or it left calls to the model: {acceleration.unserved}"}
     return _answer(seconds, stages, {stage: each.accelerated for stage, each in errors.items()})
 
@@ -89,9 +85,10 @@ def make_bundle(row: Row, _contender: str) -> dict[str, Any]:
 
 def first_call(row: Row, _contender: str) -> dict[str, Any]:
     """PyTorch loads its own libraries and kernels before the timing, in one short call of the stock model."""
-    model, features = _model(), features_on("cuda", row.length)
+    problem, model = _seeded(row.problem)
+    features = problem.features_on("cuda", row.length)
     with as_in_prediction():
         model(features, **ONE_PASS)
         preparing, acceleration = seconds_of(warpkiln.accelerate, model)
-        first, warm = (seconds_of(model, features, **arguments(row.samples))[0] for _ in range(2))
+        first, warm = (seconds_of(model, **problem.keywords(model, features, row.samples))[0] for _ in range(2))
     return {"failure": str(acceleration.unserved)} if acceleration.unserved else {"value": preparing + first - warm}

@@ -33,11 +33,11 @@ class Acceleration:
         self._replacements: list[Replacement] = []
         self.left: dict[str, str] = {path: why for path, why in adapter.load().LEFT.items() if _has(model, path)}
         for stage in adapter.load().stages(model):
-            if stage.method in vars(stage.module):
+            if stage.method in vars(stage.owner):
                 self.left[stage.name] = f"other code has replaced its method {stage.method}"
             else:
                 self._replacements.append(Replacement(stage, precision == "exact"))
-                vars(stage.module)[stage.method] = self._replacements[-1]
+                vars(stage.owner)[stage.method] = self._replacements[-1]
         self._patched_forward = vars(model).get("forward")
         vars(model).update({"forward": self._forward, _ATTRIBUTE: self})
 
@@ -68,7 +68,7 @@ class Acceleration:
         if acceleration_of(self._model) is not self:
             return
         for each in self._replacements:
-            del vars(each.stage.module)[each.stage.method]
+            del vars(each.stage.owner)[each.stage.method]
             each.built = None
         del vars(self._model)["forward"], vars(self._model)[_ATTRIBUTE]
         if self._patched_forward:

@@ -18,7 +18,12 @@ class Adapter(NamedTuple):
         return importlib.import_module(f"warpkiln.accelerate.{self.module}")
 
 
-ADAPTERS = [Adapter("Boltz-2", "boltz", "boltz.model.models.boltz2", "Boltz2", "_boltz2")]
+ADAPTERS = [
+    Adapter("Boltz-1", "boltz", "boltz.model.models.boltz1", "Boltz1", "_boltz1"),
+    Adapter("Boltz-2", "boltz", "boltz.model.models.boltz2", "Boltz2", "_boltz2"),
+    Adapter("OpenFold3", "run_openfold", "openfold3.projects.of3_all_atom.model", "OpenFold3", "_openfold3"),
+    Adapter("Protenix", "protenix", "protenix.model.protenix", "Protenix", "_protenix"),
+]
 
 
 def adapter_for(model: object) -> Adapter:

@@ -5,14 +5,13 @@ from typing import Any
 from warpkiln.accelerate._boltz2_confidence import Confidence, ConfidencePairformer
 from warpkiln.accelerate._boltz2_diffusion import Conditioning, Denoiser, Sampler
 from warpkiln.accelerate._boltz2_trunk import Msa, Pairformer, Templates
-from warpkiln.accelerate._stage import Stage
+from warpkiln.accelerate._stage import SMALL, Stage
 
-_SMALL = "it takes a small share of the time"
 _AFFINITY = "no network is written for it"
 
 LEFT = {
-    **dict.fromkeys(["input_embedder", "rel_pos", "contact_conditioning", "s_recycle", "z_recycle"], _SMALL),
-    **dict.fromkeys(["distogram_module", "bfactor_module"], _SMALL),
+    **dict.fromkeys(["input_embedder", "rel_pos", "contact_conditioning", "s_recycle", "z_recycle"], SMALL),
+    **dict.fromkeys(["distogram_module", "bfactor_module"], SMALL),
     "confidence_module.confidence_heads": "it is mostly scores, whose number depends on the chains",
     **dict.fromkeys(["affinity_module", "affinity_module1", "affinity_module2"], _AFFINITY),
 }

@@ -4,15 +4,8 @@ from typing import Any
 
 import torch
 
-from warpkiln.accelerate._boltz2_trunk import (
-    EXAMPLE_TOKENS,
-    MASKS_PER_BLOCK,
-    Pairformer,
-    example_features,
-    example_pairs,
-    example_single,
-    precisions,
-)
+from warpkiln.accelerate._boltz2_trunk import MASKS_PER_BLOCK, Pairformer, example_features
+from warpkiln.accelerate._examples import EXAMPLE_TOKENS, example_pairs, example_single
 from warpkiln.accelerate._random_state import discard_uniform_draws
 from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved, as_f32
 
@@ -39,7 +32,7 @@ class Confidence(Stage):
     def parameters(self, mode: Mode) -> dict[str, object]:
         if self.module.return_latent_feats:
             raise Unserved("it is asked for its latent features")
-        return precisions(mode) | {"blocks": len(self.module.pairformer_stack.layers)}
+        return mode.precisions | {"blocks": len(self.module.pairformer_stack.layers)}
 
     def example(self, mode: Mode) -> dict[str, Any]:
         features = example_features()

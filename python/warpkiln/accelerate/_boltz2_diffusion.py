@@ -6,43 +6,25 @@ from typing import Any
 import torch
 from boltz.model.modules import encodersv2
 
-from warpkiln.accelerate._boltz2_trunk import (
-    EXAMPLE_TOKENS,
-    example_features,
-    example_pairs,
-    example_single,
-    precisions,
-)
-from warpkiln.accelerate._boltz_features import KEYS, QUERIES
+from warpkiln.accelerate._boltz2_trunk import example_features
+from warpkiln.accelerate._examples import EXAMPLE_TOKENS, example_pairs, example_single
+from warpkiln.accelerate._indices import KEYS, QUERIES, index_of_one_hot, window_indices
+from warpkiln.accelerate._sampling import draw_steps, roll_out
 from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved, as_f32
 
 _ATOM_WIDTH = 128
 _HEADS = {"atom_enc_bias": 4, "atom_dec_bias": 4, "token_trans_bias": 16}
-_MOST_SAMPLES = 64
 
 
-def _atom_token(features: Tensors) -> torch.Tensor:
-    """The token of each atom, or -1 for padding."""
-    has_token, token = features["atom_to_token"].max(-1)
-    return token.masked_fill(has_token == 0, -1)
-
-
-def _by_window(of_atoms: torch.Tensor) -> torch.Tensor:
-    """[B, A] as the keys of each window, [B, W, keys], with -1 beyond the ends."""
-    margin = (KEYS - QUERIES) // 2
-    return torch.nn.functional.pad(of_atoms, (margin, margin), value=-1).unfold(1, KEYS, QUERIES)
-
-
-def _atom_indices(features: Tensors) -> Tensors:
-    """Where the network finds each window's keys among all atoms, and each pair of atoms among all pairs of tokens."""
-    token = _atom_token(features)
-    batch, atoms, tokens = features["atom_to_token"].shape
-    queries, keys = token.view(batch, -1, QUERIES, 1), _by_window(token)[:, :, None]
-    structure = torch.arange(batch, device=token.device).view(-1, 1, 1, 1)
+def atom_inputs(features: Tensors) -> Tensors:
+    """What a network needs to embed the atoms."""
+    _, atoms, tokens = features["atom_to_token"].shape
+    if atoms % QUERIES:
+        raise Unserved(f"the atoms are not padded to a multiple of {QUERIES}")
     return {
-        "atom_token": token,
-        "key_atom": _by_window(torch.arange(batch * atoms, device=token.device).view(batch, atoms)),
-        "token_pair": ((structure * tokens + queries) * tokens + keys).masked_fill((queries < 0) | (keys < 0), -1),
+        "ref_atom_name_chars": features["ref_atom_name_chars"].flatten(2).float(),
+        **as_f32(features, "ref_pos", "ref_charge", "ref_element", "ref_space_uid", "atom_pad_mask"),
+        **window_indices(index_of_one_hot(features["atom_to_token"]), tokens),
     }
 
 
@@ -65,7 +47,7 @@ class Conditioning(Stage):
 
     def parameters(self, mode: Mode) -> dict[str, object]:
         depths = {"token_layers": len(self.module.token_trans_proj_z), "atom_layers": len(self.module.atom_enc_proj_z)}
-        return precisions(mode) | depths
+        return mode.precisions | depths
 
     def example(self, mode: Mode) -> dict[str, Any]:
         pairs = {"z_trunk": example_pairs(), "relative_position_encoding": example_pairs()}
@@ -74,17 +56,8 @@ class Conditioning(Stage):
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         features = arguments["feats"]
         atoms = features["ref_pos"].shape[1]
-        if atoms % QUERIES:
-            raise Unserved(f"the atoms are not padded to a multiple of {QUERIES}")
-        outputs = run(
-            {
-                "s": arguments["s_trunk"].float(),
-                "z": torch.cat([arguments["z_trunk"].float(), arguments["relative_position_encoding"]], -1),
-                "ref_atom_name_chars": features["ref_atom_name_chars"].flatten(2).float(),
-                **as_f32(features, "ref_pos", "ref_charge", "ref_element", "ref_space_uid", "atom_pad_mask"),
-                **_atom_indices(features),
-            }
-        )
+        z = torch.cat([arguments["z_trunk"].float(), arguments["relative_position_encoding"]], -1)
+        outputs = run({"s": arguments["s_trunk"].float(), "z": z, **atom_inputs(features)})
         encoder, decoder, tokens = (_channels_last(outputs[name]) for name in _HEADS)
         by_window = (each.unflatten(1, (-1, QUERIES)) for each in (encoder, decoder))
         return outputs["q"], outputs["c"], _to_keys(atoms, tokens.device), *by_window, tokens
@@ -93,12 +66,14 @@ class Conditioning(Stage):
 class _Diffusion(Stage):
     """What the sampler and the denoiser share. Boltz calls both with autocast off, on biases that were made with it."""
 
+    def _bias_parameters(self, mode: Mode) -> dict[str, object]:
+        return {"bias_dtype": mode.autocast or torch.float32, "stacked_biases": True}
+
     def parameters(self, mode: Mode) -> dict[str, object]:
         score_model = self.module.score_model
         return {
-            "precision": "tf32x3" if mode.exact else "f16",
-            "bias_dtype": mode.autocast or torch.float32,
-            "stacked_biases": True,
+            "precision": mode.sampler_precision,
+            **self._bias_parameters(mode),
             "token_layers": len(score_model.token_transformer.layers),
             "atom_layers": len(score_model.atom_attention_encoder.atom_encoder.diffusion_transformer.layers),
             "sigma_data": self.module.sigma_data,
@@ -129,7 +104,7 @@ class _Diffusion(Stage):
         features, conditioning = conditions["feats"], conditions["diffusion_conditioning"]
         return {
             "s": torch.cat([conditions["s_trunk"], conditions["s_inputs"]], -1).float(),
-            "atom_token": _atom_token(features),
+            "atom_token": index_of_one_hot(features["atom_to_token"]),
             **as_f32(conditioning, "q", "c"),
             **as_f32(features, "token_pad_mask", "atom_pad_mask"),
             **{name: _stacked(conditioning[name], heads) for name, heads in _HEADS.items()},
@@ -189,28 +164,19 @@ class Sampler(_Diffusion):
 
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         mask, features = arguments["atom_mask"], arguments["feats"]
-        if _is_steered(arguments["steering_args"], features):
-            raise Unserved("potentials steer each step, so only the denoiser is replaced")
+        self._require_no_steering(arguments["steering_args"], features)
         if len(mask) != 1 or not torch.equal(mask, features["atom_pad_mask"].to(mask)):
             raise Unserved("the batch has several structures, or atom_mask is not that of the features")
         inputs = self._fixed_inputs(arguments) | {
             "sigmas": self.module.sample_schedule(arguments["num_sampling_steps"])
         }
-        draws = self._draw(len(inputs["sigmas"]) - 1, arguments["multiplicity"], mask.shape[1])
-        at_once = min(arguments["max_parallel_samples"] or _MOST_SAMPLES, _MOST_SAMPLES)
-        positions = [
-            run(inputs | {name: each[:, None, first : first + at_once] for name, each in draws.items()})["positions"][0]
-            for first in range(0, arguments["multiplicity"], at_once)
-        ]
-        return {"sample_atom_coords": torch.cat(positions), "diff_token_repr": None}
+        first = torch.randn(1, arguments["multiplicity"], mask.shape[1], 3, device=mask.device)
+        draws = draw_steps(first, len(inputs["sigmas"]) - 1)
+        outputs = {
+            name: each[0] for name, each in roll_out(run, inputs, draws, arguments["max_parallel_samples"]).items()
+        }
+        return {"sample_atom_coords": outputs["positions"], "diff_token_repr": outputs.get("token_repr")}
 
-    def _draw(self, steps: int, samples: int, atoms: int) -> Tensors:
-        """In the order and the sizes in which Boltz does."""
-        empty = functools.partial(torch.empty, dtype=torch.float32, device=self.module.device)
-        noise = empty(steps + 1, samples, atoms, 3)
-        quaternions, translations = empty(steps, samples, 4), empty(steps, samples, 3)
-        noise[0].normal_()
-        for step in zip(quaternions, translations, noise[1:], strict=True):
-            for each in step:
-                each.normal_()
-        return {"noise": noise, "quaternions": quaternions, "translations": translations}
+    def _require_no_steering(self, steering: dict[str, Any], features: Tensors) -> None:
+        if _is_steered(steering, features):
+            raise Unserved("potentials steer each step, so only the denoiser is replaced")

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 
 from warpkiln.accelerate._boltz_features import random_features
+from warpkiln.accelerate._examples import EXAMPLE_TOKENS, example_pairs, example_single, pair_mask_of
 from warpkiln.accelerate._random_state import discard_uniform_draws
 from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved, as_f32
 
-SINGLE_WIDTH, PAIR_WIDTH = 384, 128
-EXAMPLE_TOKENS = 24
 # Boltz draws this many dropout masks in each block's pair track, even in inference.
 MASKS_PER_BLOCK = 4
 
@@ -18,31 +17,15 @@ def example_features() -> Tensors:
     return random_features(EXAMPLE_TOKENS, msa_rows=12, templates=2, padding=2)
 
 
-def example_single() -> torch.Tensor:
-    return torch.randn(1, EXAMPLE_TOKENS, SINGLE_WIDTH)
-
-
-def example_pairs() -> torch.Tensor:
-    return torch.randn(1, EXAMPLE_TOKENS, EXAMPLE_TOKENS, PAIR_WIDTH)
-
-
-def _example_pair_mask(features: Tensors) -> torch.Tensor:
-    return features["token_pad_mask"][:, :, None] * features["token_pad_mask"][:, None]
-
-
-def precisions(mode: Mode) -> dict[str, object]:
-    return {"pair_precision": mode.autocast_precision, "single_precision": mode.f32_precision}
-
-
 class Pairformer(Stage):
     network = "boltz2_pairformer"
 
     def parameters(self, mode: Mode) -> dict[str, object]:
-        return precisions(mode) | {"blocks": len(self.module.layers)}
+        return mode.precisions | {"blocks": len(self.module.layers)}
 
     def example(self, mode: Mode) -> dict[str, Any]:
         features = example_features()
-        masks = {"mask": features["token_pad_mask"], "pair_mask": _example_pair_mask(features)}
+        masks = {"mask": features["token_pad_mask"], "pair_mask": pair_mask_of(features["token_pad_mask"])}
         return {"s": example_single(), "z": example_pairs(), **masks}
 
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
@@ -57,22 +40,26 @@ class Msa(Stage):
     example_attributes = {"num_subsampled_msa": 8}  # noqa: RUF012
 
     def parameters(self, mode: Mode) -> dict[str, object]:
-        return precisions(mode) | {"blocks": self.module.msa_blocks}
+        return mode.precisions | {"blocks": self.module.msa_blocks, "paired_feature": self.module.use_paired_feature}
 
     def example(self, mode: Mode) -> dict[str, Any]:
         return {"z": example_pairs(), "emb": example_single(), "feats": example_features()}
 
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         z, features = arguments["z"], arguments["feats"]
-        rows = {name: features[name] for name in ("msa", "msa_mask", "msa_paired", "has_deletion", "deletion_value")}
+        names = ["msa", "msa_mask", "has_deletion", "deletion_value"] + ["msa_paired"] * self.module.use_paired_feature
+        rows = {name: features[name] for name in names}
         if self.module.subsample_msa:
             chosen = torch.randperm(rows["msa"].shape[1])[: self.module.num_subsampled_msa].to(z.device)
             rows = {name: each[:, chosen] for name, each in rows.items()}
         for _ in range(self.module.msa_blocks):
             discard_uniform_draws(rows["msa"].shape[:2], 1, z.device)
             discard_uniform_draws(z.shape[:2], MASKS_PER_BLOCK, z.device)
-        inputs = {"z": z.float(), "s_inputs": arguments["emb"].float(), "msa": rows.pop("msa").long()}
+        inputs = {"z": z.float(), "s_inputs": arguments["emb"].float(), "msa": self._residues(rows.pop("msa"))}
         return run(inputs | as_f32(rows, *rows) | as_f32(features, "token_pad_mask"))["next_z"]
+
+    def _residues(self, msa: torch.Tensor) -> torch.Tensor:
+        return msa.long()
 
 
 class Templates(Stage):
@@ -81,11 +68,11 @@ class Templates(Stage):
     def parameters(self, mode: Mode) -> dict[str, object]:
         if (self.module.min_dist, self.module.max_dist) != (3.25, 50.75):
             raise Unserved("its distogram does not have Boltz's usual bins")
-        return precisions(mode) | {"blocks": len(self.module.pairformer.layers)}
+        return mode.precisions | {"blocks": len(self.module.pairformer.layers)}
 
     def example(self, mode: Mode) -> dict[str, Any]:
         features = example_features()
-        return {"z": example_pairs(), "feats": features, "pair_mask": _example_pair_mask(features)}
+        return {"z": example_pairs(), "feats": features, "pair_mask": pair_mask_of(features["token_pad_mask"])}
 
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         features, mask = arguments["feats"], arguments["feats"]["template_mask"]

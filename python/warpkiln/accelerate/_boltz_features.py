@@ -1,12 +1,12 @@
-"""Random features in the form that Boltz-2 takes, for comparing its modules with their networks."""
+"""Random features in the forms that Boltz takes, for comparing its modules with their networks."""
 
 import torch
 from torch.nn.functional import one_hot, pad
 
+from warpkiln.accelerate._indices import QUERIES
 from warpkiln.accelerate._stage import Tensors
 
 RESIDUE_TYPES = 33
-QUERIES, KEYS = 32, 128
 
 
 def _atom_features(tokens: int, real_tokens: int) -> Tensors:
@@ -87,3 +87,8 @@ def random_features(tokens: int, msa_rows: int, templates: int = 0, padding: int
         **_template_features(templates, chain),
     }
     return {name: each[None] for name, each in features.items()}
+
+
+def in_boltz1_form(features: Tensors) -> Tensors:
+    pocket = one_hot(features["asym_id"], 4)
+    return features | {"msa": one_hot(features["msa"], RESIDUE_TYPES), "pocket_feature": pocket}

@@ -42,10 +42,12 @@ class BuiltStage:
     def build(self, runtime: Runtime) -> None:
         try:
             network = Network.builtin(self._stage.network, **self.parameters)
-            tensors = dict(self._stage.module.named_parameters(remove_duplicate=False))
+            parameters = dict(self._stage.module.named_parameters(remove_duplicate=False))
+            tensors = parameters | dict(self._stage.module.named_buffers())
             used = {id(tensors.get(name)) for name in network._network.weight_names()}  # One may have two names.
-            unused = [name for name, each in tensors.items() if id(each) not in used]
-            if unused := [name for name in unused if name.partition(".")[0] not in self._stage.own_layers]:
+            unused = [name for name, each in parameters.items() if id(each) not in used]
+            own = tuple(f"{path}." for path in self._stage.own_layers)
+            if unused := [name for name in unused if not f"{name}.".startswith(own)]:
                 self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
             else:
                 self.model = runtime.build(network, {name: each.detach() for name, each in tensors.items()})

@@ -29,7 +29,9 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) ->
 
 
 def widened(arguments: dict[str, Any]) -> Any:
-    return map_tensors(lambda each: each.float() if each.dtype in (torch.bfloat16, torch.float16) else each, arguments)
+    """A copy, since some modules work in place."""
+    narrow = (torch.bfloat16, torch.float16)
+    return map_tensors(lambda each: each.float() if each.dtype in narrow else each.clone(), arguments)
 
 
 @torch.no_grad()

@@ -75,7 +75,7 @@ class Replacement(Substitute):
 
     @property
     def original(self) -> Callable[..., Any]:
-        module = self.stage.module
+        module = self.stage.owner
         method: Callable[..., Any] = getattr(type(module), self.stage.method).__get__(module)
         return method
 
@@ -164,7 +164,10 @@ class Replacement(Substitute):
 
     def _stock(self, arguments: dict[str, Any], device: torch.device, autocast: bool) -> Any:
         with entered(Scope(is_stock=True)), torch.autocast(device.type, torch.bfloat16, autocast, cache_enabled=False):
-            return self.original(**widened(arguments))
+            return self.stage.meaningful(self.original(**widened(arguments)), arguments)
+
+    def _ours(self, built: BuiltStage, arguments: dict[str, Any]) -> Any:
+        return self.stage.meaningful(self.stage.call(built.run, arguments), arguments)
 
     def _difference(self, built: BuiltStage, mode: Mode) -> str:
         """How the network differs from the module on the stage's example, if it does."""
@@ -179,7 +182,7 @@ class Replacement(Substitute):
                     end = RandomState(device)
                     start.restore()
                     with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
-                        error = largest_error(self.stage.call(built.run, example), exact)
+                        error = largest_error(self._ours(built, example), exact)
                     if not end.is_current():
                         return "on a small input, the module draws other random numbers than its adapter expects"
                     if error <= _TOLERANCE:
@@ -200,10 +203,13 @@ class Replacement(Substitute):
         device = built.weights.device
         start = RandomState(device)
         with start.replayed():
-            ours = self.stage.call(built.run, arguments)
-        exact = stock = self.original(**arguments)
+            ours = self._ours(built, arguments)
+        exact = None
         if torch.is_autocast_enabled(device.type):
             with start.replayed():
                 exact = self._stock(arguments, device, autocast=False)
-        errors[self.stage.name] = StageError(largest_error(ours, exact), largest_error(stock, exact))
+        stock = self.original(**arguments)  # Last, since it may overwrite its arguments.
+        theirs = self.stage.meaningful(stock, arguments)
+        exact = theirs if exact is None else exact
+        errors[self.stage.name] = StageError(largest_error(ours, exact), largest_error(theirs, exact))
         return stock

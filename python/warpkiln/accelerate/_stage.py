@@ -9,6 +9,9 @@ import torch
 Tensors = dict[str, torch.Tensor]
 Run = Callable[[Tensors], Tensors]
 
+# The usual reason for which an adapter leaves a module alone.
+SMALL = "it takes a small share of the time"
+
 
 class Unserved(Exception):
     """The model's own code must take this call. The message says why."""
@@ -28,6 +31,15 @@ class Mode(NamedTuple):
         """For what the model leaves to autocast."""
         return {torch.bfloat16: "bf16", torch.float16: "f16"}.get(self.autocast, self.f32_precision)
 
+    @property
+    def precisions(self) -> dict[str, object]:
+        """The parameters of a network for a module that follows autocast."""
+        return {"pair_precision": self.autocast_precision, "single_precision": self.f32_precision}
+
+    @property
+    def sampler_precision(self) -> str:
+        return "tf32x3" if self.exact else "f16"
+
 
 class Stage(ABC):
     """Maps one method of a module to a built-in network, whose weights have the names of the module's state dict."""
@@ -36,7 +48,7 @@ class Stage(ABC):
     method: ClassVar[str] = "forward"
     # Most runs never call it, so it is not built with the others.
     is_rare: ClassVar[bool] = False
-    # Children that `call` runs itself, whose weights the network therefore lacks.
+    # The paths of the weights that the network lacks, since `call` or another method of the module uses them.
     own_layers: ClassVar[tuple[str, ...]] = ()
     # Attributes that the module is given while it is compared with its network.
     example_attributes: ClassVar[Mapping[str, object]] = {}
@@ -44,6 +56,7 @@ class Stage(ABC):
     def __init__(self, name: str, module: torch.nn.Module) -> None:
         self.name = name
         self.module = getattr(module, "_orig_mod", module)  # Inside the wrapper of torch.compile.
+        self.owner = self.module  # What has the method.
 
     @abstractmethod
     def parameters(self, mode: Mode) -> dict[str, object]:
@@ -56,6 +69,10 @@ class Stage(ABC):
     @abstractmethod
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         """What the method gives for `arguments`, which hold its defaults too. It may raise `Unserved`."""
+
+    def meaningful(self, result: Any, arguments: dict[str, Any]) -> Any:
+        """`result` without what the model never reads, and what the network therefore need not match."""
+        return result
 
     def autocast_of(self, arguments: dict[str, Any], device: torch.device) -> torch.dtype | None:
         """The type of the autocast under which the model is being run."""

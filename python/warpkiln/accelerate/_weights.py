@@ -1,5 +1,7 @@
 """Looks at a module's weights, to tell whether a network can stand for it and whether they have changed."""
 
+import functools
+
 import torch
 
 from warpkiln.accelerate._stage import Unserved
@@ -13,6 +15,13 @@ def is_on_gpu(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_cuda)
 
 
+def _is_harmless(forward: object) -> bool:
+    """FairScale's checkpointing, which Boltz-1 has, changes no result."""
+    return isinstance(forward, Substitute) or (
+        isinstance(forward, functools.partial) and forward.func.__module__.startswith("fairscale.nn.checkpoint")
+    )
+
+
 def _parameters_of(root: torch.nn.Module) -> list[torch.Tensor]:
     """Several times faster than `parameters`, which builds every name."""
     parameters, modules = [], [root]
@@ -20,10 +29,11 @@ def _parameters_of(root: torch.nn.Module) -> list[torch.Tensor]:
         # Other leaves are alike in both modes, and a copy of an einops layer forgets its own.
         if module.training and (module._modules or isinstance(module, torch.nn.Dropout)):
             raise Unserved("the module is in training mode")
-        is_patched = "forward" in vars(module) and not isinstance(module.forward, Substitute)
+        is_patched = "forward" in vars(module) and not _is_harmless(module.forward)
         if module is not root and (module._forward_hooks or module._forward_pre_hooks or is_patched):
             raise Unserved("one of its layers has a hook or a patch, which a network would skip")
         parameters += [each for each in module._parameters.values() if each is not None]
+        parameters += [each for each in module._buffers.values() if each is not None and each.is_floating_point()]
         modules += [each for each in module._modules.values() if each is not None]
     return parameters
 

@@ -1,10 +1,9 @@
-#include "ops/models/boltz2_confidence.hpp"
-
 #include "base/fail.hpp"
 #include "ops/description/vocabulary.hpp"
-#include "ops/models/boltz_layers.hpp"
+#include "ops/models/networks.hpp"
+#include "ops/models/trunk_layers.hpp"
 
-namespace warpkiln::detail::boltz {
+namespace warpkiln::detail::models {
 namespace {
 
 /// The part of z that all samples share, as [B, U, U, channels].
@@ -37,21 +36,18 @@ Symbol shared_pairs(const LayerBuilder& module, const Symbol& s_inputs, const Pr
 
 }  // namespace
 
-Schema confidence_schema() { return pair_schema({count_param("blocks", "In the stack", 8, 1024)}); }
+Schema boltz2_confidence_schema(const Family& family) {
+  return pair_schema(family, {count_param("blocks", "In the stack", 8, 1024)});
+}
 
-Network confidence(const Params& params) {
+Network boltz2_confidence(const Family& family, const Params& params) {
   constexpr DistanceBins kBins{64, 2, 22};
   Network net;
   const LayerBuilder module = begin_module(net, params);
-  const Precisions precisions(params);
+  const Precisions precisions = Precisions::of(params);
   net.size("N", 1);
   const auto single = [&](const char* name, const char* norm) {
     return module.layer_norm(net.input(name, f32, {"B", "U", kSingleWidth}), norm, kSingleWidth);
-  };
-  // From [B, shape] to [B * N, shape].
-  const auto for_each_sample = [&](const Symbol& x, const std::string& shape) {
-    const Symbol copies = net.add("copy", {{"x", module.reshaped(x, "B,1," + shape)}}, {{"shape", "B,N," + shape}});
-    return module.reshaped(copies, "B * N," + shape);
   };
 
   const Symbol s_inputs = single("s_inputs", "s_inputs_norm");
@@ -68,9 +64,9 @@ Network confidence(const Params& params) {
       {{"shared", module.reshaped(shared_pairs(module, s_inputs, precisions), fmt::format("B,1,U,U,{}", kPairWidth))},
        {"distogram", module.embedding(bins, "dist_bin_pairwise_embed", {kBins.count, kPairWidth})}});
 
-  const Symbol mask = for_each_sample(net.input("token_pad_mask", f32, {"B", "U"}), "U");
-  const Tracks last = pairformer_stack(module.child("pairformer_stack"), integer_of(params, "blocks"),
-                                       {for_each_sample(s, fmt::format("U,{}", kSingleWidth)),
+  const Symbol mask = for_each_sample(module, net.input("token_pad_mask", f32, {"B", "U"}), "U");
+  const Tracks last = pairformer_stack(module.child("pairformer_stack"), family.trunk, integer_of(params, "blocks"),
+                                       {for_each_sample(module, s, fmt::format("U,{}", kSingleWidth)),
                                         module.reshaped(z, fmt::format("B * N,U,U,{}", kPairWidth))},
                                        mask, pair_mask_of(module, mask), precisions);
   net.output("next_s", last.s);
@@ -79,4 +75,4 @@ Network confidence(const Params& params) {
   return net;
 }
 
-}  // namespace warpkiln::detail::boltz
+}  // namespace warpkiln::detail::models

@@ -309,6 +309,7 @@ def test_the_launcher_accelerates_the_model_that_its_command_calls(model, monkey
         assert [prog_name, *args] == ["boltz", "predict", "--precision", "x.yaml"]
         model(features(), **whole_problem.arguments(recycles=0, steps=2))
 
+    monkeypatch.setattr(launcher, "ADAPTERS", [each for each in launcher.ADAPTERS if each.title == "Boltz-2"])
     monkeypatch.setattr(type(model), "forward", type(model).forward)
     monkeypatch.setattr(EntryPoint, "load", lambda _: command)
     monkeypatch.setattr(sys, "argv", ["", "--precision=exact", "boltz", "predict", "--precision", "x.yaml"])

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -14,9 +15,10 @@ import warpkiln
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "i32": torch.int32, "i64": torch.int64}
 _RESULTS = {"block_modulation": ("scales", "shifts", "gates", "ranges")}
-_ONE_OPERAND = ("floor", "sqrt", "rsqrt", "log", "cos", "relu")
+_ONE_OPERAND = ("floor", "sqrt", "rsqrt", "log", "cos", "relu", "sigmoid")
 _FUNCTIONS = {
     **{name: getattr(torch, name) for name in _ONE_OPERAND},
+    "silu": torch.nn.functional.silu,
     "min": lambda a, b: torch.minimum(a, torch.as_tensor(b)),
     "max": lambda a, b: torch.maximum(a, torch.as_tensor(b)),
     "where": lambda test, a, b: torch.where(test != 0, a, b),
@@ -46,13 +48,34 @@ def _elementwise(tensors, formula, dtype="f32"):
     return eval(formula, dict(_FUNCTIONS), operands).as_subclass(torch.Tensor).to(_DTYPES[dtype])
 
 
+def _pair_rows(tensors):
+    """Only an attention's opening at the starting node, or its closing."""
+    stage = "closing" if "o" in tensors else "opening"
+    rows = formulas.layer_norm(tensors["x"], weight=tensors[f"{stage}_norm_weight"], bias=tensors[f"{stage}_norm_bias"])
+    if stage == "closing":
+        return {
+            "y": formulas.gated_projection(tensors["o"], rows @ tensors["w_g"].T, tensors["w_o"], residual=tensors["x"])
+        }
+    q, k, v, bias = (rows @ tensors[f"w_{name}"].T for name in ("q", "k", "v", "bias"))
+    return {"q": q, "k": k, "v": v, "bias": bias.movedim(-1, 1) / math.log(2)}
+
+
+def _pair_attention(tensors, attributes):
+    assert attributes["node"] == "ending"
+    q, k, v = (tensors[name].unflatten(-1, (attributes["H"], -1)).permute(0, 2, 3, 1, 4) for name in "qkv")
+    bias, mask = tensors["bias"][:, None] * math.log(2), tensors["mask"].mT[:, :, None, None]
+    return formulas.triangle_attention(q, k, v, bias, mask=mask).permute(0, 3, 1, 2, 4).flatten(3)
+
+
 def _by_formula(op, tensors, attributes):
     tensors = {name: each.float() if each.is_floating_point() else each for name, each in tensors.items()}
     attributes = {name: value for name, value in attributes.items() if name != "precision"}
     if op in ("diffusion_transformer", "atom_transformer"):
         order = [*inspect.signature(formulas.stacks._stack).parameters][1:15]
         leading = [tensors.pop(name) for name in order]
-        return getattr(formulas, op)(leading[0].flatten(0, -3), *leading[1:], **tensors).view_as(leading[0])
+        return getattr(formulas, op)(leading[0].flatten(0, -3), *leading[1:], **tensors, **attributes).view_as(
+            leading[0]
+        )
     if op not in ("atoms_to_tokens", "tokens_to_atoms", "centre_and_rotate", "rigid_align"):
         return getattr(formulas, op)(**tensors, **attributes)
     # These formulas take the batch and the samples as one axis.
@@ -105,6 +128,8 @@ class InterpretedModel:
             attributes = node.get("attributes", {})
             if node["op"] == "loop":
                 self._loop(node, remaining, tensors, values, sizes)
+            elif node["op"] == "pair_rows":
+                values |= {f"{node['name']}:{port}": each for port, each in _pair_rows(tensors).items()}
             elif node["op"] in _RESULTS:
                 results = _by_formula(node["op"], tensors, attributes)
                 values |= {
@@ -142,6 +167,8 @@ class InterpretedModel:
                 return x.expand(number("shape") or x.shape)
             case "gather":
                 return formulas.relative_position(tensors["index"], x)
+            case "pair_attention":
+                return _pair_attention(tensors, attributes)
             case "elementwise":
                 return _elementwise(tensors, **attributes)
         return _by_formula(op, tensors, attributes)
