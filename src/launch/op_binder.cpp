@@ -112,6 +112,7 @@ void OpBinder::read_tensor(const Port& port, const Tensor& tensor, Readings& rea
   }
   const bool empty = std::find(tensor.shape().begin(), tensor.shape().end(), 0) != tensor.shape().end();
   std::int64_t contiguous = 1;
+  std::int64_t span = 1;
   for (std::size_t axis = rank, end = given; axis-- > 0;) {
     const std::size_t begin = static_cast<int>(axis) == spec.row_axis ? axis : end - 1;
     const auto merged = merge_axes(tensor, begin, end);
@@ -127,7 +128,10 @@ void OpBinder::read_tensor(const Port& port, const Tensor& tensor, Readings& rea
       readings.products[readings.product_count++] = {&port, axis, merged->size};
     }
     // The stride of an axis with one element means nothing, so it must not decide the plan.
-    slots[port.slot + 1 + axis] = merged->size > 1 && !empty ? merged->stride : contiguous;
+    // It covers the padding of the later axes, and so is as aligned as their rows are.
+    const bool has_stride = merged->size > 1 && !empty;
+    slots[port.slot + 1 + axis] = has_stride ? merged->stride : std::max(contiguous, span);
+    if (has_stride) span = std::max(span, merged->stride * merged->size);
     contiguous *= std::max<std::int64_t>(merged->size, 1);
   }
 }

@@ -80,7 +80,8 @@ TEST_CASE_METHOD(FakeGpu, "each model's pair networks have a plan for a batch, a
         "openfold3_templates", "openfold3_confidence", "protenix_templates", "protenix_msa", "protenix_conditioning"}) {
     const fs::path file = files / (name + ".json");
     Network::builtin(name).save(file);
-    for (const auto& [batch, tokens] : {std::pair("B=2", "U=37"), std::pair("B=1", "U=3000")}) {
+    for (const auto& [batch, tokens] :
+         {std::pair("B=2", "U=37"), std::pair("B=1", "U=37"), std::pair("B=1", "U=3000")}) {
       const Outcome outcome = run_cli({"explain", file, batch, tokens, "--arch=90", "--json"}, environment());
       INFO(name << outcome.err);
       REQUIRE(outcome.status == 0);
