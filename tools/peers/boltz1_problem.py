@@ -22,7 +22,8 @@ def seeded_model(device: str, most_blocks: int = 48, **denoiser: Any) -> Any:
     known = inspect.signature(Boltz1).parameters
     settings = {name: each for name, each in whole_problem.settings(most_blocks).items() if name in known}
     settings["score_model_args"] |= {"dim_fourier": 256, **denoiser}
-    settings["diffusion_process_args"] |= {"use_inference_model_cache": True}
+    sampling = {"gamma_0": 0.605, "gamma_min": 1.107, "noise_scale": 0.901, "step_scale": 1.638}
+    settings["diffusion_process_args"] |= sampling | {"use_inference_model_cache": True}
     settings |= {
         "atom_feature_dim": 389,
         "embedder_args": {"atom_encoder_depth": min(3, most_blocks), "atom_encoder_heads": 4},

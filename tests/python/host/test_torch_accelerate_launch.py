@@ -35,6 +35,7 @@ PREDICTIONS = """
     stock = forms(11, 2)
     acceleration = warpkiln.accelerate(model, precision="{precision}")
     assert forms(11, 2) == stock
+    assert not acceleration.unserved, acceleration.unserved
     forms(131, 7)
     assert not acceleration.unserved, acceleration.unserved
     assert len(driver.launches()) > 500
