@@ -17,7 +17,7 @@ from boltz.model.modules import trunkv2  # noqa: E402
 from network_interpreter import InterpretedModel, InterpretingRuntime  # noqa: E402
 
 from warpkiln.accelerate import __main__ as launcher  # noqa: E402
-from warpkiln.accelerate import _boltz2_confidence, _replacement, _weights  # noqa: E402
+from warpkiln.accelerate import _boltz2_confidence, _weights  # noqa: E402
 from warpkiln.accelerate._acceleration import acceleration_of  # noqa: E402
 from warpkiln.accelerate._comparing import largest_error  # noqa: E402
 
@@ -27,10 +27,7 @@ TOKENS = 10
 
 @pytest.fixture(autouse=True)
 def interpreter(monkeypatch):
-    runtime = InterpretingRuntime()
-    monkeypatch.setattr(_replacement, "get_runtime", lambda: runtime)
-    monkeypatch.setattr(_weights, "is_on_gpu", lambda _: True)
-    return runtime
+    return InterpretingRuntime.in_place_of_gpu(monkeypatch)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,6 @@ from network_interpreter import InterpretingRuntime  # noqa: E402
 from peers.whole_models import SHORT  # noqa: E402
 
 from warpkiln.accelerate import __main__ as launcher  # noqa: E402
-from warpkiln.accelerate import _replacement, _weights  # noqa: E402
 from warpkiln.accelerate._comparing import largest_error  # noqa: E402
 from warpkiln.accelerate._stage import Mode  # noqa: E402
 
@@ -41,10 +40,7 @@ only = functools.partial(pytest.mark.parametrize, "seeded", indirect=True)
 
 @pytest.fixture(autouse=True)
 def interpreter(monkeypatch):
-    runtime = InterpretingRuntime()
-    monkeypatch.setattr(_replacement, "get_runtime", lambda: runtime)
-    monkeypatch.setattr(_weights, "is_on_gpu", lambda _: True)
-    return runtime
+    return InterpretingRuntime.in_place_of_gpu(monkeypatch)
 
 
 class Seeded:

@@ -12,6 +12,7 @@ import formulas
 import torch
 
 import warpkiln
+from warpkiln.accelerate import _replacement, _weights
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "i32": torch.int32, "i64": torch.int64}
 _RESULTS = {"block_modulation": ("scales", "shifts", "gates", "ranges")}
@@ -177,6 +178,13 @@ class InterpretedModel:
 class InterpretingRuntime:
     def __init__(self):
         self.builds = 0
+
+    @classmethod
+    def in_place_of_gpu(cls, monkeypatch):
+        runtime = cls()
+        monkeypatch.setattr(_replacement, "get_runtime", lambda: runtime)
+        monkeypatch.setattr(_weights, "is_on_gpu", lambda _: True)
+        return runtime
 
     def build(self, network, weights):
         self.builds += 1
