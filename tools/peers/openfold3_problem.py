@@ -30,11 +30,12 @@ MOST_ERRORS = dict.fromkeys(["sampler", "confidence"], 4e-3)
 
 
 def seeded_model(device: str, most_blocks: int = 48) -> Any:
+    """The MSA module keeps its depth, since a masked residue reaches the pairs only from its third block on."""
     config = copy.deepcopy(model_config)
     config.settings.memory.eval.use_triton_triangle_kernels = False
     parts, denoiser = config.architecture, config.architecture.diffusion_module
     for stack in (
-        *(parts.input_embedder.atom_attn_enc, parts.template.template_pair_stack, parts.msa.msa_module),
+        *(parts.input_embedder.atom_attn_enc, parts.template.template_pair_stack),
         *(parts.pairformer, parts.heads.pairformer_embedding.pairformer),
         *(denoiser.atom_attn_enc, denoiser.diffusion_transformer, denoiser.atom_attn_dec),
     ):

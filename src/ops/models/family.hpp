@@ -62,6 +62,7 @@ struct MsaLayout {
   } outer;
   bool starts_with_outer = false;  // Then the last block has no use for an update of the MSA.
   PairTrack pair_track;
+  bool masks_transition = false;
 };
 
 struct TemplateLayout {

@@ -48,7 +48,11 @@ Symbol update_msa(const LayerBuilder& block, const Family& family, const Symbols
                                      {"w_z", names.z + ".weight", {kHeads, kPairWidth}},
                                      {"w_o", names.out + ".weight", {kMsaWidth, channels}}},
                                     {{"residual", true}, {"precision", precision}});
-  return transition(block, family.trunk, family.msa.transition, averaged, kMsaWidth, 4 * kMsaWidth, precision);
+  Symbol m = transition(block, family.trunk, family.msa.transition, averaged, kMsaWidth, 4 * kMsaWidth, precision);
+  if (!family.msa.masks_transition) return m;
+  // Unlike padding, a masked residue is read by the next averaging.
+  return block.formula("where(mask, m, before)",
+                       {{"mask", block.reshaped("msa_mask", "B,S,U,1")}, {"m", m}, {"before", averaged}});
 }
 
 Symbol add_outer_product_mean(const LayerBuilder& block, const MsaLayout& layout, const Symbol& m, const Symbol& z,

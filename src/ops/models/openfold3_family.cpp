@@ -22,7 +22,8 @@ MsaLayout openfold3_msa() {
       .transition = "msa_transition",
       .outer = {"outer_product_mean", "layer_norm", "linear_1", "linear_2", "linear_out", "openfold"},
       .starts_with_outer = true,
-      .pair_track = {"pair_stack.", "pair_transition"}};
+      .pair_track = {"pair_stack.", "pair_transition"},
+      .masks_transition = true};
 }
 
 TemplateLayout openfold3_templates() {
