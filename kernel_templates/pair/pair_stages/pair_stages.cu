@@ -120,8 +120,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (!kOpens && (CHUNKS > 0 || !kCloses)) ahead.prefetch();
 
     constexpr bool kLoadsInTransition = CHUNKS > 0 && LOGITS == 0 && !kOpens && sizeof(X_T) == sizeof(T);
-    // The matrix cores truncate as they add, which only the error of 16-bit products hides.
-    constexpr bool kAddsLate = RESIDUAL && CHUNKS > 0 && sizeof(T) == 4;
+    // The matrix cores truncate as they add, which only the error of 16-bit products hides. A transition alone has
+    // no registers to start from x if there are three warpgroups.
+    constexpr bool kAddsLate = RESIDUAL && CHUNKS > 0 && (sizeof(T) == 4 || (!kCloses && WARPGROUPS > 2));
     if constexpr (CHUNKS > 0) {
 #pragma unroll
       for (int sum = 0; sum < sizeof(Held) / 4 && !kCloses; ++sum) held[sum] = loaded.loaded(sum);
@@ -138,7 +139,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (kUpdates && HOLDS) {
       OutputPieces<Y_T, C, 2 * sizeof(Held) / 4> out{own, 0};
       if constexpr (kAddsLate) out.load_residual(reinterpret_cast<const Y_T*>(x));
-      out.store<kAddsLate>(y, C, held);
+#pragma unroll
+      for (int sum = 0; sum < sizeof(Held) / 4 && kAddsLate; ++sum) held[sum] += out.loaded(sum);
+      out.store<false>(y, C, held);
     }
 
     if constexpr (LOGITS > 0 || kOpens) {

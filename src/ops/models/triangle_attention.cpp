@@ -46,17 +46,15 @@ class ColumnAttention {
 
   /// The stages into which a network cuts the op: a starting node's opening, and then an ending node's core.
   Symbol from_stages() const {
-    // The layers that follow join the closing only if it states what they do.
+    // A stage joins its neighbours only if it states what they do.
     const Params shared{{"precision", precision_}, {"eps", 1e-5}, {"backend", "auto"}, {"weight_dtype", f32}};
     const Params heads{{"H", kTriangleHeads}, {"D", head_width_}};
     Params opens = shared;
     opens.insert(heads.begin(), heads.end());
     const Symbol opening =
         layer_.add("pair_rows", "opening", ports("x", "opening_norm_", {"w_q", "w_k", "w_v", "w_bias"}), {}, opens);
-    // This only copies the bias, into rows that start on 16 bytes at any length, as the core needs them.
-    const Symbol bias = layer_.add("pair_bias", "bias", {{"z", opening + ":bias"}}, {}, {{"projected", true}});
-    Symbols operands{{"bias", bias}, {"mask", tensors_.at("mask")}};
-    for (const char* port : {"q", "k", "v"}) operands[port] = fmt::format("{}:{}", opening, port);
+    Symbols operands{{"mask", tensors_.at("mask")}};
+    for (const char* port : {"q", "k", "v", "bias"}) operands[port] = fmt::format("{}:{}", opening, port);
     Params attends = heads;
     attends["node"] = "ending";
     Symbols closed = ports("x", "closing_norm_", {"w_g", "w_o"});

@@ -1,6 +1,7 @@
 #include "ops/pair/pair_fusion.hpp"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "ops/pair/pair_stages.hpp"
@@ -120,10 +121,13 @@ class PairRegrouper {
         cut_attention(*op);
       } else if (op && node.op == "transition") {
         add_transition(*op);
+      } else if (node.op == "pair_rows" && !has_result(node, "y") && !has_result(node, "logits")) {
+        add_opening(std::move(node));
       } else if (!op || !join_logits(*op)) {
         append(std::move(node));
       }
     }
+    for (Node& node : nodes_) allow_in_place(node);
     flow_.nodes = std::move(nodes_);
   }
 
@@ -131,10 +135,18 @@ class PairRegrouper {
   /// The ports of an op, and what the stage calls them if that differs.
   using Ports = std::vector<std::pair<std::string, std::string>>;
 
-  static Operand at(Operand operand, std::string port, std::string replaces = {}) {
+  static Operand at(Operand operand, std::string port) {
     operand.port = std::move(port);
-    operand.replaces = std::move(replaces);
     return operand;
+  }
+
+  /// Each of these kernels reads all that it needs of a pair before it writes that pair.
+  static void allow_in_place(Node& node) {
+    if (node.kind != Node::Kind::op || (node.op != "pair_rows" && node.op != "pair_attention")) return;
+    for (Operand& result : node.outputs) {
+      const char* input = result.port == "y" ? "x" : result.port == "q" ? "o" : result.port == "o" ? "q" : "";
+      if (node.input(input) != nullptr) result.replaces = input;
+    }
   }
 
   static Node part_of(const PairOp& op, const std::string& suffix, std::string kind, Params attributes,
@@ -177,42 +189,44 @@ class PairRegrouper {
   }
 
   /// The node of `pair_rows` that made the stage's pairs, if the stage could run in it.
-  Node* host_of(const PairOp& op, const Node& stage) {
-    const std::size_t index = written_by_[op.x.storage];
-    if (index == kNone || index < body_start_ || nodes_[index].op != "pair_rows") return nullptr;
+  Node* host_of(const Node& stage) {
+    const Operand& x = *stage.input("x");
+    const std::size_t index = written_by_[x.storage];
+    if (index == kNone || index < body_start_ || nodes_[index].op != "pair_rows" || !flow_.is_whole(x)) return nullptr;
     Node& host = nodes_[index];
-    const auto agrees = [&](const auto& attribute) {
-      const auto own = host.attributes.find(attribute.first);
-      return own != host.attributes.end() && own->second == attribute.second;
+    const auto agrees = [&](const char* name) {
+      return host.attributes.contains(name) && stage.attributes.contains(name) &&
+             host.attributes.at(name) == stage.attributes.at(name);
     };
     const auto is_ready = [&](const Operand& input) {
       return input.port == "x" || written_by_[input.storage] == kNone || written_by_[input.storage] < index;
     };
-    const bool can_join = host.outputs[0].storage == op.x.storage && host.outputs[0].port == "y" &&
-                          host.is_needed.is_same_as(stage.is_needed) && std::ranges::all_of(op.shared(), agrees) &&
+    const bool can_join = host.outputs[0].storage == x.storage && host.outputs[0].port == "y" &&
+                          host.is_needed.is_same_as(stage.is_needed) &&
+                          std::ranges::all_of(std::array{"eps", "backend", "precision", "weight_dtype"}, agrees) &&
                           std::ranges::all_of(stage.inputs, is_ready);
     return can_join ? &host : nullptr;
   }
 
   void join(Node& host, Node stage) {
     host.attributes.merge(stage.attributes);
-    host.inputs.insert(host.inputs.end(), stage.inputs.begin() + 1, stage.inputs.end());
+    std::erase_if(stage.inputs, [](const Operand& input) { return input.port == "x"; });
+    host.inputs.insert(host.inputs.end(), stage.inputs.begin(), stage.inputs.end());
     host.outputs.insert(host.outputs.end(), stage.outputs.begin(), stage.outputs.end());
     host.absorbed.insert(host.absorbed.end(), stage.absorbed.begin(), stage.absorbed.end());
     host.absorbed.push_back(stage.name);
     note_results(static_cast<std::size_t>(&host - nodes_.data()));
   }
 
-  void add_opening(const PairOp& op, Node opening) {
-    Node* host = host_of(op, opening);
+  void add_opening(Node opening) {
+    Node* host = host_of(opening);
     if (host == nullptr || has_result(*host, "ab") || has_result(*host, "q")) return append(std::move(opening));
-    if (host->input("o") != nullptr && has_result(opening, "q")) opening.outputs[0].replaces = "o";
     join(*host, std::move(opening));
   }
 
   void add_closing(const PairOp& op, Node core, Node closing) {
     closing.inputs.push_back(at(core.outputs[0], core.outputs[0].port));
-    closing.outputs = {at(op.node.outputs[0], "y", "x")};
+    closing.outputs = {at(op.node.outputs[0], "y")};
     append(std::move(core));
     append(std::move(closing));
   }
@@ -228,7 +242,7 @@ class PairRegrouper {
     Node core = part_of(op, "/core", "pair_contraction", op.attributes({"direction", "backend"}), {});
     core.inputs = {add_channels(opening, "ab", 2 * op.width("hidden"))};
     add_channels(core, "t", op.width("hidden"));
-    add_opening(op, std::move(opening));
+    add_opening(std::move(opening));
     add_closing(
         op, std::move(core),
         stage_of(op, "closing", "norm_in_",
@@ -248,16 +262,15 @@ class PairRegrouper {
     core.inputs.push_back(add_result(opening, "bias", op.products, {pairs[0], op.width("H"), length, length},
                                      {pairs[0], op.width("H"), length, round_up(length, kTokenAlignment)}));
     add_result(core, "o", op.products, pairs, pairs);
-    core.outputs[0].replaces = "q";
-    add_opening(op, std::move(opening));
+    add_opening(std::move(opening));
     add_closing(op, std::move(core), stage_of(op, "closing", "norm_", {"w_g", "b_g", "w_o", "b_o"}));
   }
 
   /// The pairs between a closing and a transition are never stored, so nothing else may read them.
   void add_transition(const PairOp& op) {
     Node stage = stage_of(op, "transition", "norm_", {"w_a", "w_b", "w_s"});
-    stage.outputs = {at(op.node.outputs[0], "y", "x")};
-    Node* host = host_of(op, stage);
+    stage.outputs = {at(op.node.outputs[0], "y")};
+    Node* host = host_of(stage);
     if (host == nullptr || host->input("w_a") != nullptr || readers_[op.x.storage] > 1) return append(std::move(stage));
     host->outputs.clear();
     join(*host, std::move(stage));
@@ -266,7 +279,7 @@ class PairRegrouper {
   bool join_logits(const PairOp& op) {
     Node stage = stage_of(op, "logits", "norm_", {"weight", "bias"});
     stage.outputs = {at(op.node.outputs[0], "logits")};
-    Node* host = host_of(op, stage);
+    Node* host = host_of(stage);
     if (host == nullptr || has_result(*host, "logits")) return false;
     join(*host, std::move(stage));
     return true;

@@ -63,6 +63,7 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
               by_channel("logits", "As pair_bias makes them", {"B", "logit_heads", "L", "L"}, 1),
               by_channel("ab", "For pair_contraction", {"2*opening_width", "B", "P", "P"}, 0),
               by_channel("bias", "For pair_attention", {"B", "H", "L", "L"}, 1)});
+  all.back().fill = TensorSpec::Fill::logits;
   for (const char* name : {"q", "k", "v"}) all.push_back(optional(output(name, "For pair_attention", pairs("H*D"))));
   return all;
 }
