@@ -7,9 +7,10 @@ function(warpkiln_add_generator layer folder digest_reader)
   target_link_options(warpkiln_${layer} INTERFACE LINKER:--undefined=warpkiln_${layer}_generator)
   list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
   set(digest "")
   foreach(source IN LISTS sources)
+    cmake_path(NORMAL_PATH source)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
     file(READ ${source} text)
     string(SHA256 digest "${digest}${text}")
   endforeach()
@@ -29,7 +30,16 @@ set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS -O3)
 
 warpkiln_add_generator(pointwise ops/glue/pointwise generator.cpp *.cpp)
 
-warpkiln_add_layer(ops ops ON warpkiln_deploy ${generator_layers} EXCEPT equivariant/polynomial glue/pointwise)
+warpkiln_add_generator(dense ops/equivariant/dense generator.cpp *.cpp)
+
+set(maths ../../equivariant/polynomial)
+warpkiln_add_generator(convolution ops/potentials/convolution generator.cpp *.[ch]pp ${maths}/clebsch_gordan.cpp
+                       ${maths}/instructions.cpp ${maths}/generator/circuit.cpp ${maths}/generator/statements.cpp)
+target_link_libraries(warpkiln_convolution PUBLIC warpkiln_polynomial)
+target_compile_options(warpkiln_convolution PRIVATE -ffp-contract=off)
+
+warpkiln_add_layer(ops ops ON warpkiln_deploy ${generator_layers}
+                   EXCEPT equivariant/polynomial equivariant/dense glue/pointwise potentials/convolution)
 
 # Gives a folder of ops/ a target of its own, since sources that each have options cannot be compiled in groups.
 function(warpkiln_compile_ops_with folder)
@@ -46,7 +56,9 @@ endfunction()
 
 warpkiln_compile_ops_with(reference ${hot_options})
 warpkiln_compile_ops_with(equivariant -ffp-contract=off)
+warpkiln_compile_ops_with(potentials -ffp-contract=off)
 # These mean polynomial::Factor, and a group's other sources may include case_mixer.hpp, which has a Factor too.
 set_source_files_properties(ops/equivariant/pass_choice.cpp ops/equivariant/polynomial_reference.cpp
                             ops/equivariant/random_polynomial.cpp ops/equivariant/turned_inputs.cpp
+                            ops/equivariant/dense_products.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

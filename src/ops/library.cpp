@@ -6,6 +6,8 @@
 #include "ops/equivariant/fronts.hpp"
 #include "ops/equivariant/segmented_polynomial.hpp"
 #include "ops/glue/elementwise_op.hpp"
+#include "ops/potentials/edge_convolution.hpp"
+#include "ops/potentials/neighbour_list.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -56,6 +58,9 @@ std::span<const OpEntry> op_library() {
       OpEntry{"indexed_linear_double_backward", polynomial_op<indexed_linear_front, 2>},
       OpEntry{"segmented_transpose", polynomial_op<segmented_transpose_front, 0>},
       OpEntry{"segmented_transpose_backward", polynomial_op<segmented_transpose_front, 1>},
+      OpEntry{"neighbour_list", make_neighbour_list},
+      OpEntry{"edge_convolution", make_edge_convolution},
+      OpEntry{"edge_convolution_forces", make_edge_convolution_forces},
   };
   // clang-format on
   return kOps;

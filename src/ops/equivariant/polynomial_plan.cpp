@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ops/equivariant/dense_products.hpp"
 #include "ops/equivariant/pass_plan.hpp"
 #include "ops/equivariant/turned_inputs.hpp"
 #include "ops/layers/index_watch.hpp"
@@ -9,7 +10,8 @@
 namespace warpkiln::detail {
 
 Strings polynomial_templates() {
-  return {"polynomial", "sum_copies", "search_sorted", "count_ends", "flatten_index", "check_index", "watch_indices"};
+  return {"polynomial", "dense_product", "sum_copies",  "search_sorted",
+          "count_ends", "flatten_index", "check_index", "watch_indices"};
 }
 
 void plan_index_checks(PlanBuilder& builder, const PolynomialCall& call) {
@@ -38,7 +40,9 @@ void plan_index_checks(PlanBuilder& builder, const PolynomialCall& call) {
 }
 
 void plan_polynomial(PlanBuilder& builder, const PolynomialCall& call) {
-  FlatBatch batch(builder, call);
+  const PolynomialCall rest = plan_dense_outputs(builder, call);
+  if (rest.polynomial.outputs.empty()) return;
+  FlatBatch batch(builder, rest);
   plan_passes(builder, turn_shared_inputs(builder, batch), {call.math, false});
   plan_passes(builder, batch, {call.math, call.accumulates});
 }

@@ -6,6 +6,7 @@
 #include "ops/models/boltz2_conditioning.hpp"
 #include "ops/models/boltz2_diffusion.hpp"
 #include "ops/models/boltz2_trunk.hpp"
+#include "ops/potentials/steps.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -22,7 +23,9 @@ std::vector<LibraryNetwork> library_networks() {
           {"boltz2_msa", boltz::msa_schema, boltz::msa},
           {"boltz2_pairformer", boltz::pairformer_schema, boltz::pairformer},
           {"boltz2_sampler", boltz::diffusion_schema, boltz::sampler},
-          {"boltz2_templates", boltz::templates_schema, boltz::templates}};
+          {"boltz2_templates", boltz::templates_schema, boltz::templates},
+          {"mace_step", potentials::mace_schema, potentials::mace_step},
+          {"sevennet_step", potentials::sevennet_schema, potentials::sevennet_step}};
 }
 
 }  // namespace
