@@ -18,7 +18,7 @@ from warpkiln.accelerate._comparing import StageError, largest_error, map_tensor
 from warpkiln.accelerate._progress import run_with_progress
 from warpkiln.accelerate._random_state import RandomState
 from warpkiln.accelerate._stage import Mode, Stage, Unserved
-from warpkiln.accelerate._weights import Weights
+from warpkiln.accelerate._weights import Substitute, Weights
 from warpkiln.torch import get_runtime
 
 # A network passes its check if it is this close to the module in f32, or within this many times bf16's own error.
@@ -62,7 +62,7 @@ def _attributes(module: torch.nn.Module, values: dict[str, object]) -> Iterator[
         vars(module).update(before)
 
 
-class Replacement:
+class Replacement(Substitute):
     def __init__(self, stage: Stage, exact: bool) -> None:
         self.stage, self._exact = stage, exact
         self.served = 0
@@ -178,7 +178,8 @@ class Replacement:
                     exact = self._stock(example, device, autocast=False)
                     end = RandomState(device)
                     start.restore()
-                    error = largest_error(self.stage.call(built.run, example), exact)
+                    with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
+                        error = largest_error(self.stage.call(built.run, example), exact)
                     if not end.is_current():
                         return "on a small input, the module draws other random numbers than its adapter expects"
                     if error <= _TOLERANCE:
