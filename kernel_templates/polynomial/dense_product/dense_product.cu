@@ -89,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ __align__(16) Shared shared;
-  const Tile tile = kTiles[blockIdx.x % TILES];
+  const dense::Tile tile = kTiles[blockIdx.x % TILES];
   const i64 first_row = i64{blockIdx.x / TILES} * kSide;
   const int own_row = threadIdx.x % kSide;
   follow_earlier_kernels();

@@ -19,14 +19,20 @@ class Adapter(NamedTuple):
 
 
 ADAPTERS = [Adapter("Boltz-2", "boltz", "boltz.model.models.boltz2", "Boltz2", "_boltz2")]
+# Potentials have no command, and their modules have `acceleration(target)` instead.
+POTENTIALS = [
+    Adapter("MACE", "", "mace.modules.models", "MACE", "_mace"),
+    Adapter("MACE", "", "mace.calculators.mace", "MACECalculator", "_mace"),
+    Adapter("SevenNet", "", "sevenn.calculator", "SevenNetCalculator", "_sevennet"),
+]
 
 
 def adapter_for(model: object) -> Adapter:
     classes = {(kind.__module__, kind.__name__) for kind in type(model).__mro__}
-    for adapter in ADAPTERS:
+    for adapter in ADAPTERS + POTENTIALS:
         if (adapter.model_module, adapter.model_class) in classes:
             return adapter
-    known = ", ".join(f"{each.model_module}.{each.model_class}" for each in ADAPTERS)
+    known = ", ".join(f"{each.model_module}.{each.model_class}" for each in ADAPTERS + POTENTIALS)
     raise ArgumentError(
         f"accelerate has no adapter for {type(model).__qualname__}; pass a whole model of one of these classes: {known}"
     )
