@@ -12,15 +12,7 @@ target_link_libraries(c_host PRIVATE m)
 add_executable(bare_nvrtc tools/bare_nvrtc.c)
 target_link_libraries(bare_nvrtc PRIVATE warpkiln_cuda_headers ${CMAKE_DL_LIBS})
 
-# equivariant_host_cpu is the same program for machines that have no driver to load.
-set(equivariant examples/equivariant_host)
-add_library(equivariant_host_objects OBJECT ${equivariant}/main.cpp ${equivariant}/structure.cpp)
-target_link_libraries(equivariant_host_objects PUBLIC warpkiln::warpkiln)
-add_executable(equivariant_host ${equivariant}/gpu.cpp)
-add_executable(equivariant_host_cpu ${equivariant}/no_gpu.cpp)
-target_link_libraries(equivariant_host PRIVATE equivariant_host_objects)
-target_link_libraries(equivariant_host_cpu PRIVATE equivariant_host_objects)
-
+add_executable(equivariant_host examples/equivariant_host/main.cpp)
 add_executable(pairformer_host examples/pairformer_host/main.cpp)
 target_link_libraries(pairformer_host PRIVATE nlohmann_json::nlohmann_json)
 

@@ -46,7 +46,7 @@ add_oracles() (
   echo "$deps/$folder" >>"$(echo env/lib/python3*/site-packages)/peers.pth"
 )
 
-# What the whole of MACE imports, with the e3nn that it pins. Only the walk-through of a potential sees these.
+# What the whole of MACE imports, with the e3nn that it pins. Only the tests of whole potentials see these.
 add_mace_dependencies() {
   local folder
   folder=mace-$("$PYTHON" -c 'import sys; print(sys.implementation.cache_tag)')
@@ -127,8 +127,9 @@ run_tests "$tests/gpu" "$@"
 heading "The benchmark's page"
 env/bin/python -m pip install --quiet --disable-pip-version-check --no-compile matplotlib
 run_tests "$tests/host/test_bench_peers.py" -k page "$@"
-heading "The manual"
+heading "Whole potentials, and the manual"
 if has_module "$PYTHON" torch; then add_mace_dependencies; fi
+PYTHONPATH=${WARPKILN_TEST_MACE:-} run_tests "$tests/host/test_torch_potentials.py" "$tests/gpu/test_potentials.py" "$@"
 [[ -n ${WARPKILN_TEST_PREFIX:-} ]] || cmake --install "$checkout/build" --prefix "$scratch/prefix" >/dev/null
 WARPKILN_TEST_PREFIX=${WARPKILN_TEST_PREFIX:-$scratch/prefix} \
   WARPKILN_TEST_CUDA_HEADERS=$(sed -n 's/^WARPKILN_CUDA_INCLUDE_DIR:PATH=//p' "$checkout/build/CMakeCache.txt") \

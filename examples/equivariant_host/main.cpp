@@ -1,110 +1,140 @@
-// Computes the energy and forces of a salt crystal with a MACE-shaped layer in fp32, and checks them.
-// The WARPKILN_* variables decide where kernels come from: try WARPKILN_BUNDLES with WARPKILN_COMPILE=off.
-#include <charconv>
+// Molecular dynamics at constant energy, on a potential that Python saved. See README.md.
+#include <array>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <iomanip>
 #include <iostream>
 #include <optional>
+#include <warpkiln/warpkiln.hpp>
 
-#include "layer.hpp"
+#include "../common/device_array.hpp"
 
 namespace {
 
-constexpr int kLongestSide = 30;
-constexpr const char* kUsage =
-    "usage: equivariant_host [--cpu] [SIDE]\n"
-    "  --cpu  run on the CPU\n"
-    "  SIDE   atoms along each edge of the crystal, from 2 to 30; 6 by default\n";
+constexpr const char* kUsage = "usage: equivariant_host FOLDER STRUCTURE STEPS\n";
+constexpr double kFemtosecond = 0.09822694788;  // In the unit of time that goes with eV, angstroms and daltons.
+constexpr double kTimeStep = 0.5 * kFemtosecond;
 
-struct Request {
-  bool on_cpu = false;
-  int side = 6;
+struct Atoms {
+  std::vector<double> cell = std::vector<double>(9);
+  std::vector<std::int32_t> species;
+  std::vector<double> masses;
+  std::vector<double> positions;
 };
 
-std::optional<Request> parse(const std::vector<std::string>& words) {
-  Request request;
-  for (const std::string& word : words) {
-    if (word == "--cpu") {
-      request.on_cpu = true;
-      continue;
+Atoms read_atoms(const std::string& path) {
+  std::ifstream file(path);
+  Atoms atoms;
+  for (double& each : atoms.cell) file >> each;
+  std::int32_t species = 0;
+  std::array<double, 4> line{};
+  while (file >> species && file >> line[0] >> line[1] >> line[2] >> line[3] && line[0] > 0) {
+    atoms.species.push_back(species);
+    atoms.masses.push_back(line[0]);
+    atoms.positions.insert(atoms.positions.end(), line.begin() + 1, line.end());
+    line[0] = 0;
+  }
+  if (!file.eof() || line[0] != 0 || atoms.species.empty())
+    throw std::runtime_error(path +
+                             " must have the cell's nine numbers, then a species, mass and position for each atom");
+  return atoms;
+}
+
+/// The network, bound to the arrays of one structure.
+class Potential {
+ public:
+  Potential(warpkiln::Model model, CUstream stream, const Atoms& atoms)
+      : model_(std::move(model)),
+        stream_(stream),
+        atoms_(atoms.species.size()),
+        cell_(9, atoms.cell),
+        species_(atoms_, atoms.species) {
+    make_room(0);  // The first run tells how many edges there are.
+  }
+
+  /// Returns the energy.
+  double compute(const std::vector<double>& positions, std::vector<double>& forces) {
+    positions_.write(0, positions);
+    for (;;) {
+      call_->replay(stream_, {workspace_->data(), workspace_->bytes()});
+      const std::vector<std::int64_t> status = status_.read(0, 2);
+      if (status[1] != 1) break;
+      make_room(status[0] + status[0] / 4);
     }
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), request.side);
-    if (error != std::errc() || *end != '\0' || request.side < 2 || request.side > kLongestSide) return std::nullopt;
+    const double energy = energy_.read(0, 1).front();
+    if (!std::isfinite(energy))
+      throw std::runtime_error("the energy is not finite; check the cell, the species, and that no atoms overlap");
+    forces = forces_.read(0, 3 * atoms_);
+    return energy;
   }
-  return request;
-}
 
-double dot(const std::vector<Vector>& left, const std::vector<Vector>& right) {
-  double sum = 0;
-  for (std::size_t each = 0; each < 3 * left.size(); ++each)
-    sum += left[each / 3][each % 3] * right[each / 3][each % 3];
-  return sum;
-}
-
-std::vector<Vector> moved(std::vector<Vector> vectors, double step, const std::vector<Vector>& along) {
-  for (std::size_t each = 0; each < 3 * vectors.size(); ++each) {
-    vectors[each / 3][each % 3] += step * along[each / 3][each % 3];
+ private:
+  void make_room(std::int64_t edges) {
+    const auto atoms = static_cast<std::int64_t>(atoms_);
+    const auto named = [&](const char* name, const auto& array) {
+      return warpkiln::NamedTensor{name, model_.tensor(name, {{"atoms", atoms}, {"edges", edges}}, array.data())};
+    };
+    call_ = model_.bind(stream_,
+                        {named("positions", positions_), named("cell", cell_), named("periodic", periodic_),
+                         named("species", species_), named("energies", energies_), named("forces", forces_),
+                         named("energy", energy_), named("virial", virial_), named("status", status_)},
+                        {{"edges", edges}});
+    workspace_.emplace(call_->workspace_bytes());
   }
-  return vectors;
-}
 
-double relative_error(const std::vector<Vector>& found, const std::vector<Vector>& right) {
-  const std::vector<Vector> difference = moved(found, -1, right);
-  return std::sqrt(dot(difference, difference) / dot(right, right));
-}
+  warpkiln::Model model_;
+  CUstream stream_;
+  std::size_t atoms_;
+  DeviceArray<double> cell_, positions_{3 * atoms_}, energies_{atoms_}, forces_{3 * atoms_}, energy_{1}, virial_{9};
+  DeviceArray<std::int32_t> species_, periodic_{3, {1}};
+  DeviceArray<std::int64_t> status_{2};
+  std::optional<warpkiln::ModelCall> call_;
+  std::optional<DeviceArray<std::byte>> workspace_;
+};
 
-/// How far the energy's slope, as all atoms move at random, is from what the forces say.
-double slope_error(const Layer<double>& layer, const Structure& structure, const std::vector<Vector>& forces) {
-  constexpr double kStep = 1e-5;
-  std::mt19937_64 random(3);
-  std::normal_distribution<double> normal;
-  std::vector<Vector> direction(forces.size());
-  for (Vector& vector : direction) vector = {normal(random), normal(random), normal(random)};
-  const auto energy_after = [&](double step) {
-    return layer.predict({moved(structure.positions, step, direction), structure.elements}).energy;
+/// Velocity Verlet, from rest.
+void simulate(Potential& potential, Atoms atoms, int steps) {
+  std::vector<double> velocities(atoms.positions.size());
+  std::vector<double> forces;
+  double energy = potential.compute(atoms.positions, forces);
+  const auto kick = [&] {
+    for (std::size_t at = 0; at < forces.size(); ++at)
+      velocities[at] += kTimeStep / 2 * forces[at] / atoms.masses[at / 3];
   };
-  const double slope = (energy_after(kStep) - energy_after(-kStep)) / (2 * kStep);
-  return std::abs(slope + dot(forces, direction)) / std::sqrt(dot(forces, forces));
-}
-
-std::vector<Vector> rotated(std::vector<Vector> vectors) {
-  for (Vector& vector : vectors) {
-    const auto [x, y, z] = vector;
-    vector = {(2 * x - y + 2 * z) / 3, (2 * x + 2 * y - z) / 3, (2 * y + 2 * z - x) / 3};
+  for (int step = 0;; ++step) {
+    if (step % 100 == 0 || step == steps) {
+      double kinetic = 0;
+      for (std::size_t at = 0; at < velocities.size(); ++at)
+        kinetic += atoms.masses[at / 3] * velocities[at] * velocities[at] / 2;
+      std::cout << std::setprecision(12) << "step=" << step << " potential=" << energy << " total=" << energy + kinetic
+                << '\n';
+    }
+    if (step == steps) return;
+    kick();
+    for (std::size_t at = 0; at < velocities.size(); ++at) atoms.positions[at] += kTimeStep * velocities[at];
+    energy = potential.compute(atoms.positions, forces);
+    kick();
   }
-  return vectors;
-}
-
-bool report(const char* name, double error, double tolerance) {
-  std::cout << name << '=' << error << (error < tolerance ? " ok\n" : " WRONG\n");
-  return error < tolerance;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  const std::optional<Request> request = parse({argv + 1, argv + argc});
-  if (!request) {
+int main(int count, char** words) try {
+  const std::string steps = count == 4 ? words[3] : "";
+  if (steps.empty() || steps.size() > 9 || steps.find_first_not_of("0123456789") != std::string::npos) {
     std::cerr << kUsage;
     return 2;
   }
-  const std::unique_ptr<Machine> machine = request->on_cpu ? std::make_unique<Cpu>() : make_gpu();
+  const std::filesystem::path folder = words[1];
+  const Atoms atoms = read_atoms(words[2]);
+  CUstream stream = open_gpu();
   const warpkiln::Runtime runtime;
-  const Structure crystal = rock_salt(request->side);
-  const Prediction found = Layer<float>(runtime, *machine).predict(crystal);
-  std::cout << "atoms=" << crystal.elements.size() << " energy=" << found.energy << '\n';
-
-  // The same layer in fp64 on the CPU is the yardstick, and is itself checked against physics.
-  Cpu cpu;
-  const Layer<double> exact(runtime, cpu);
-  const Prediction right = exact.predict(crystal);
-  const Prediction turned = exact.predict({rotated(crystal.positions), crystal.elements});
-  const std::array checks{report("energy_error", std::abs(found.energy / right.energy - 1), 1e-4),
-                          report("force_error", relative_error(found.forces, right.forces), 1e-4),
-                          report("finite_difference_error", slope_error(exact, crystal, right.forces), 1e-6),
-                          report("rotation_error", relative_error(turned.forces, rotated(right.forces)), 1e-10)};
-  const warpkiln::Counters counters = runtime.counters();
-  std::cout << "bundle_hits=" << counters.bundle_hits << " compiles=" << counters.compiles << '\n';
-  return std::ranges::count(checks, false) == 0 ? 0 : 1;
+  Potential potential(runtime.build(stream, warpkiln::Network::load(folder / "network.json"),
+                                    warpkiln::StateDict::load(folder / "weights.safetensors")),
+                      stream, atoms);
+  simulate(potential, atoms, std::stoi(steps));
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << "equivariant_host: " << error.what() << '\n';
   return 1;

@@ -1,32 +1,42 @@
+#include <fstream>
+
+#include "base/files.hpp"
+#include "base/json.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
 namespace warpkiln::test {
 
-TEST_CASE("the equivariant host's forces are right on the CPU, with no driver and no compiler", "[ops]") {
+// The fake driver runs no kernel, so the host gets as far as the first energy, and must complain of that.
+TEST_CASE("the equivariant host runs a saved potential from a bundle, and names a bad structure", "[ops]") {
   const Sandbox sandbox;
-  const Outcome outcome = run_program({build_dir() / "bin/equivariant_host_cpu", "--cpu", "3"}, sandbox.environment());
-  CHECK(outcome.err.empty());
-  CHECK_THAT(outcome.out, has("atoms=27") && has("finite_difference_error=") && has("compiles=0") && !has("WRONG"));
-  CHECK(outcome.status == 0);
-}
+  const fs::path network = sandbox.files / "network.json";
+  Network::builtin("sevennet_step", {{"features", "8x0e,8x0e"}, {"harmonics", "0e"}}).save(network);
+  StateDict weights;
+  for (const detail::JsonField& weight :
+       detail::JsonField::parse(detail::read_file(network), "").at("weights").items()) {
+    std::vector<std::int64_t> shape;
+    std::int64_t count = 1;
+    for (const detail::JsonField& size : weight.at("shape").items()) count *= shape.emplace_back(size.integer());
+    weights.add(weight.at("name").text(), f32, shape,
+                [count](void* to) { std::fill_n(static_cast<float*>(to), count, 0); });
+  }
+  weights.save(sandbox.files / "weights.safetensors");
+  const fs::path bundle = sandbox.files / "potential.wkb";
+  REQUIRE(run_program({cli_path(), "bundle", "create", network, "--arch", "sm_90", "-o", bundle}, sandbox.environment())
+              .status == 0);
 
-// The fake driver runs no kernel, so the host must complain.
-TEST_CASE("the equivariant host finds all its kernels in the bundle of its workload", "[ops]") {
-  const Sandbox sandbox;
-  const fs::path bundle = sandbox.files / "layer.wkb";
-  const fs::path workload = source_dir() / "examples/equivariant_host/workload.json";
-  REQUIRE(
-      run_program({cli_path(), "bundle", "create", workload, "--arch", "sm_90", "-o", bundle}, sandbox.environment())
-          .status == 0);
-
-  const Outcome outcome = run_program({build_dir() / "bin/equivariant_host", "3"},
-                                      with_fake_gpus("90", {{"WARPKILN_CACHE_DIR", sandbox.files / "empty"},
-                                                            {"WARPKILN_BUNDLES", bundle},
-                                                            {"WARPKILN_COMPILE", "off"}}));
-  CHECK(outcome.err.empty());
-  CHECK_THAT(outcome.out, has("WRONG") && has("compiles=0") && !has("bundle_hits=0"));
+  const auto run_on = [&](const char* structure) {
+    std::ofstream(sandbox.files / "atoms") << structure;
+    return run_program({build_dir() / "bin/equivariant_host", sandbox.files, sandbox.files / "atoms", "3"},
+                       with_fake_gpus("90", {{"WARPKILN_CACHE_DIR", sandbox.files / "empty"},
+                                             {"WARPKILN_BUNDLES", bundle},
+                                             {"WARPKILN_COMPILE", "off"}}));
+  };
+  const Outcome outcome = run_on("9 0 0 0 9 0 0 0 9\n0 1.0 0 0 0\n1 16.0 1 0 0\n");
+  CHECK_THAT(outcome.err, has("the energy is not finite"));
   CHECK(outcome.status == 1);
+  CHECK_THAT(run_on("9 0 0 0 9 0 0 0 9\n0 1.0 0 0 0\n1 16.0 1\n").err, has("a species, mass and position"));
 }
 
 }  // namespace warpkiln::test

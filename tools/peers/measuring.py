@@ -20,7 +20,18 @@ from peers.workers import Job, Pool
 # The trunk is last, since its longest passes take as long as all the others here, and a run may be cut short.
 LONE_SUITES = {
     name: importlib.import_module(f"peers.{name}")
-    for name in ("runtime", "compiling", "host_time", "first_call", "growth", "prewarm", "sampler", "whole", "trunk")
+    for name in (
+        "runtime",
+        "compiling",
+        "host_time",
+        "first_call",
+        "growth",
+        "prewarm",
+        "sampler",
+        "whole",
+        "potentials",
+        "trunk",
+    )
 }
 SUITES = [*pooled.SUITES, *LONE_SUITES]
 _BEGAN = time.monotonic()

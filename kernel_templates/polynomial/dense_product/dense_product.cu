@@ -1,27 +1,9 @@
-// out[row, n] = the sum over terms, v and k of (the sum over paths of coefficient a[row, k] b[row, v]) weight[k, v, n].
+// The dense products of rows of any width, with weights that are shared or picked by an index.
 //
-// A block makes 64 rows by 64 columns of one segment of out. The sum in brackets is formed as a chunk is loaded, so the
+// A block makes 64 rows by 64 columns of one segment of out. The sum over paths is formed as a chunk is loaded, so the
 // segments may have any strides, and the rest is a matrix product on the matrix cores. A v at which b is zero in all
 // rows of the tile is skipped, as are the weights that no row's index picks. So a one-hot b costs what its elements do.
 #include "polynomial/dense_product/warp_tile.cuh"
-
-namespace warpkiln::dense {
-
-struct Tile {
-  int offset, stride, columns, first_column, first_term, end_term;
-};
-struct Term {
-  int depth, copies, offset, depth_step, copy_step, column_step, first_path, end_path;
-};
-struct Path {
-  MATH coefficient;
-  int a_offset, a_stride, b_offset, b_stride;
-};
-
-}  // namespace warpkiln::dense
-
-// It lists those three.
-#include "generated/dense_product.cuh"
 
 namespace warpkiln::dense {
 
@@ -89,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ __align__(16) Shared shared;
-  const dense::Tile tile = kTiles[blockIdx.x % TILES];
+  const Columns tile = kTiles[blockIdx.x % TILES];
   const i64 first_row = i64{blockIdx.x / TILES} * kSide;
   const int own_row = threadIdx.x % kSide;
   follow_earlier_kernels();
@@ -114,24 +96,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
         }
         if (!__syncthreads_or(takes_part)) continue;
         const MATH* matrix = weight + pick * weight_stride + term.offset + i64{copy} * term.copy_step +
-                             i64{tile.first_column} * term.column_step;
+                             i64{tile.first} * term.column_step;
 #pragma unroll 1
         for (int first_k = 0; first_k < term.depth; first_k += kChunk) {
-          stage_chunk(shared, term, a + first_row * a_stride, a_stride, matrix, tile.columns, first_k);
+          stage_chunk(shared, term, a + first_row * a_stride, a_stride, matrix, tile.count, first_k);
           __syncthreads();
-          sums.multiply(shared.a, shared.weight, tile.columns);
+          sums.multiply(shared.a, shared.weight, tile.count);
           __syncthreads();
         }
       }
     }
   }
 
-  out += first_row * out_stride + tile.offset + i64{tile.first_column} * tile.stride;
+  out += first_row * out_stride + tile.offset + i64{tile.first} * tile.stride;
 #pragma unroll
   for (int each = 0; each < WarpTile::kSums; ++each) {
     const int row = sums.row_of(each);
     const int column = sums.column_of(each);
-    if (first_row + row >= rows || column >= tile.columns) continue;
+    if (first_row + row >= rows || column >= tile.count) continue;
     MATH& target = out[row * out_stride + i64{column} * tile.stride];
     target = ADDS ? target + sums[each] : sums[each];
   }

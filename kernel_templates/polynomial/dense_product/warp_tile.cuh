@@ -1,7 +1,7 @@
-// One warp's quarter of a tile of 64 by 64 sums: three TF32 products for each one of f32, or the f64 instruction.
+// One warp's quarter of a tile of 64 by 64 sums.
 #pragma once
 
-#include "device/gemm/warp_multiply.cuh"
+#include "polynomial/dense_terms.cuh"
 
 namespace warpkiln::dense {
 
@@ -48,31 +48,6 @@ class WarpTile {
  private:
   static WARPKILN_INLINE int first_row() { return threadIdx.x / 32 % 2 * 32; }
   static WARPKILN_INLINE int first_column() { return threadIdx.x / 64 * 32; }
-
-  template <int COUNT>
-  static WARPKILN_INLINE void split(const float (&values)[COUNT], u32 (&high)[COUNT], u32 (&low)[COUNT]) {
-#pragma unroll
-    for (int each = 0; each < COUNT; ++each) {
-      high[each] = __float_as_uint(round_to_tf32(values[each]));
-      low[each] = __float_as_uint(tf32_remainder(values[each]));
-    }
-  }
-
-  static WARPKILN_INLINE void add_product(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
-    u32 a_high[4], a_low[4], b_high[2], b_low[2];
-    split(a, a_high, a_low);
-    split(b, b_high, b_low);
-    mma_tf32x3(sums, a_high, a_low, b_high, b_low);
-  }
-
-  static WARPKILN_INLINE void add_product(double (&sums)[4], const double (&a)[4], const double (&b)[2]) {
-#pragma unroll
-    for (int each = 0; each < 4; ++each) {
-      asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-          : "+d"(sums[each % 2 * 2]), "+d"(sums[each % 2 * 2 + 1])
-          : "d"(a[each]), "d"(b[each / 2]));
-    }
-  }
 
   MATH sums_[2][4][4] = {};
 };

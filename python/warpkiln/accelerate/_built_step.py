@@ -63,7 +63,9 @@ class BuiltStep:
         )
         integers = {"species": np.searchsorted(self.numbers, structure.numbers), "periodic": structure.periodic}
         self._tensors = self._inputs.tensors | self._outputs.tensors
-        self._tensors |= {name: torch.from_numpy(each.astype(np.int32)).to(self._device) for name, each in integers.items()}
+        self._tensors |= {
+            name: torch.from_numpy(each.astype(np.int32)).to(self._device) for name, each in integers.items()
+        }
         self._tensors["status"] = self._tensors["status"].view(torch.int64)
         self._make_room(_FIRST_EDGES_PER_ATOM * atoms)
         self._bound_for = (structure.numbers.tobytes(), structure.periodic.tobytes())

@@ -58,7 +58,9 @@ class PotentialAcceleration(ABC):
         self._state: object = None
         self._refusal = ""
         if not isinstance(vars(target).get(self.method, self), PotentialAcceleration):
-            raise ArgumentError(f"other code has replaced {self.method} of this {type(target).__name__}; undo that first")
+            raise ArgumentError(
+                f"other code has replaced {self.method} of this {type(target).__name__}; undo that first"
+            )
         vars(target)[self.method] = self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,7 +152,9 @@ class PotentialAcceleration(ABC):
 
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.step.network.save(Path(folder, "network.json"))
-        save_file({name: each.cpu().clone() for name, each in self.step.weights.items()}, Path(folder, "weights.safetensors"))
+        save_file(
+            {name: each.cpu().clone() for name, each in self.step.weights.items()}, Path(folder, "weights.safetensors")
+        )
         return self.step.numbers
 
     def restore(self) -> None:

@@ -24,7 +24,7 @@ class _Accuracy(NamedTuple):
     slope: float
 
 
-_ACCURACIES = {torch.float32: _Accuracy(8, 3e-7, 3e-6), torch.float64: _Accuracy(12, 1e-12, 1e-11)}
+_ACCURACIES = {torch.float32: _Accuracy(8, 3e-7, 2e-6), torch.float64: _Accuracy(12, 1e-12, 3e-12)}
 
 
 class RadialTable(NamedTuple):
@@ -46,13 +46,18 @@ def _size(values: torch.Tensor) -> torch.Tensor:
 class _Fitter:
     def __init__(self, functions: RadialFunctions, cutoff: float, like: torch.Tensor) -> None:
         self._functions, self._dtype, self._accuracy = functions, like.dtype, _ACCURACIES[like.dtype]
-        self._terms = terms = self._accuracy.terms
-        steps = torch.arange(2 * terms + 1, dtype=torch.float64, device=like.device)
+        terms = self._accuracy.terms
+        steps = torch.arange(2 * terms - 1, dtype=torch.float64, device=like.device)
         # The odd ones are Chebyshev's nodes. The error peaks at the even ones, which include both ends.
-        self._points = torch.cos(steps * math.pi / (2 * terms))
+        self._points = torch.cos(steps * math.pi / (2 * terms - 2))
         self._powers = self._points[:, None] ** steps[:terms]
         self._slopes = steps[:terms] * self._points[:, None] ** (steps[:terms] - 1).clamp(min=0)
-        self._typical = [_size(each) for each in _with_slopes(functions, cutoff * (0.55 + 0.45 * self._points))]
+        # Where a function fades away, its error is judged by its size at ordinary lengths. A repulsion is zero there.
+        ordinary = _with_slopes(functions, cutoff * (0.55 + 0.45 * self._points))
+        short = _with_slopes(functions, cutoff * _SHORTEST * (2 + self._points))
+        self._typical = [
+            torch.maximum(_size(far), 1e-3 * _size(near)) for far, near in zip(ordinary, short, strict=True)
+        ]
         self._tolerance = steps.new_tensor(self._accuracy[1:]).view(2, 1, 1, 1)
 
     def piece(self, begin: float, end: float) -> list[torch.Tensor] | None:
@@ -62,8 +67,10 @@ class _Fitter:
         for exact, typical in zip(sampled, self._typical, strict=True):
             if not exact.isfinite().all():
                 raise Unserved(f"its radial functions are not finite between {begin:.3g} and {end:.3g}")
-            # Multiplying by an inverse would lose digits that solving keeps.
-            coefficients = torch.linalg.solve(self._powers[1::2], exact[0, :, 1::2]).to(self._dtype)
+            # It is the derivative that is interpolated, since that of an interpolant magnifies every error.
+            higher = torch.linalg.solve(self._slopes[None, 1::2, 1:], half * exact[1, :, 1::2])
+            constant = (exact[0] - self._powers[:, 1:] @ higher).mean(1, keepdim=True)
+            coefficients = torch.cat([constant, higher], 1).to(self._dtype)
             ours = torch.stack([self._powers, self._slopes / half])[:, None] @ coefficients.double()
             errors = (ours - exact).square().mean(-1, keepdim=True).sqrt()
             if (errors > self._tolerance * torch.maximum(_size(exact), typical)).any():

@@ -75,7 +75,9 @@ class SevenNet(Potential):
             weights[f"layers.{layer}.activation.gain"] = _gains(gate, embedding)
             for ours, theirs in linears.items():
                 weights[f"layers.{layer}.{ours}.weight"] = as_row(matrices(self._parts(theirs)[layer].linear))
-        hidden, final = (matrices(each.linear)[0] for each in (model.reduce_input_to_hidden, model.reduce_hidden_to_energy))
+        hidden, final = (
+            matrices(each.linear)[0] for each in (model.reduce_input_to_hidden, model.reduce_hidden_to_energy)
+        )
         weights["readout.weight"] = (hidden.double() @ final.double()).T.to(embedding.dtype)
         rescaling = model.rescale_atomic_energy
         weights["scale.weight"] = rescaling.scale.expand(len(embedding))[indices, None]

@@ -12,7 +12,6 @@ namespace {
 
 using namespace polynomial;
 
-constexpr std::int64_t kTileSide = 64;
 constexpr std::int64_t kNarrowestDense = 16;     // Below this, most of a tile would be padding.
 constexpr std::size_t kMostPathsOfTerm = 16;     // Their factors are kept in shared memory.
 constexpr std::size_t kMostTableBytes = 48'000;  // The tables are kept in constant memory.
@@ -76,6 +75,8 @@ class DenseLaunch {
       const Segment a = a_segments[path.segments[1 + form.a]];
       const Segment weight = weight_segments[path.segments[1 + form.weight]];
       const Segment b = form.b ? b_segments[path.segments[1 + *form.b]] : Segment{0, 1, 0};
+      has_whole_chunks_ = has_whole_chunks_ && a.size % 32 == 0;
+      most_copies_ = std::max(most_copies_, b.size);
       const std::string term =
           fmt::format("{},{},{},{},{},{}", a.size, b.size, weight.offset, weight.stride * step(of_a),
                       weight.stride * step(of_b), weight.stride * step(product.output.modes));
@@ -84,8 +85,20 @@ class DenseLaunch {
     }
   }
 
-  /// Nothing if the tables are too large. One that `adds` leaves out the segments that it does not reach.
-  std::optional<Params> statics(bool adds) const {
+  /// Whether `narrow_product` can take it. That has a warp for each tile, and does not skip the zeros of a one-hot b.
+  bool is_narrow(const PolynomialCall& call) const {
+    constexpr std::int64_t kMostHeld = 368;  // Of each of 32 rows, in 48 KiB.
+    std::int64_t tiles = 0;
+    for (const Segment& segment : out_->segments()) tiles += (segment.size + 31) / 32;
+    return call.math == f32 && call.polynomial.indices.empty() && most_copies_ <= 4 && tiles <= 16 &&
+           std::max(a_->width(), out_->width()) + b_width() <= kMostHeld;
+  }
+  std::int64_t b_width() const { return b_ != nullptr ? b_->width() : 0; }
+
+  /// Nothing if the tables are too large.
+  std::optional<Params> statics(const PolynomialCall& call, bool adds) const {
+    const bool narrow = is_narrow(call);
+    const std::int64_t side = narrow ? 32 : 64;
     Strings tiles;
     Strings terms;
     Strings paths;
@@ -100,24 +113,35 @@ class DenseLaunch {
         }
         paths.insert(paths.end(), own.begin(), own.end());
       }
-      if (adds && terms.size() == first_term) continue;
-      for (std::int64_t column = 0; column < segment.size; column += kTileSide) {
+      if (adds && !narrow && terms.size() == first_term) continue;
+      for (std::int64_t column = 0; column < segment.size; column += side) {
         tiles.push_back(fmt::format("{},{},{},{},{},{}", segment.offset, segment.stride,
-                                    std::min(kTileSide, segment.size - column), column, first_term, terms.size()));
+                                    std::min(side, segment.size - column), column, first_term, terms.size()));
         if (24 * (tiles.size() + paths.size()) + 32 * terms.size() > kMostTableBytes) return std::nullopt;
       }
     }
-    return Params{{"TABLE", fmt::format("{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"))},
-                  {"TILES", tiles.size()},
-                  {"MOST_PATHS", most_paths},
+    Params all{{"TABLE", fmt::format("{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"))},
+               {"TILES", tiles.size()},
+               {"MATH", call.math},
+               {"ADDS", adds}};
+    if (narrow) {
+      all.insert({{"A_WIDTH", a_->width()},
+                  {"B_WIDTH", b_width()},
+                  {"OUT_WIDTH", out_->width()},
+                  {"WHOLE_CHUNKS", has_whole_chunks_}});
+    } else {
+      const bool is_indexed = !call.polynomial.indices.empty();
+      all.insert({{"MOST_PATHS", most_paths},
                   {"HAS_B", b_ != nullptr},
                   {"DEPTH_FIRST", depth_first_},
-                  {"ADDS", adds}};
+                  {"INDEX_T", is_indexed ? call.index_dtype : i64},
+                  {"INDEXED", is_indexed}});
+    }
+    return all;
   }
 
-  void launch(PlanBuilder& builder, const PolynomialCall& call, Params statics) const {
+  void launch(PlanBuilder& builder, const PolynomialCall& call, const Params& statics) const {
     const bool is_indexed = !call.polynomial.indices.empty();
-    statics.insert({{"MATH", call.math}, {"INDEX_T", is_indexed ? call.index_dtype : i64}, {"INDEXED", is_indexed}});
     Arguments arguments{{"rows", call.batch_size(builder, 0)},
                         {"index", is_indexed ? builder.address(call.polynomial.indices.front().name) : Address()},
                         {"bound", is_indexed ? call.index_size(builder, 0) : 1}};
@@ -126,7 +150,7 @@ class DenseLaunch {
       arguments[name] = operand != nullptr ? builder.address(operand->name) : Address();
       arguments[fmt::format("{}_stride", name)] = has_rows ? builder.tensor(operand->name).strides[0] : 0;
     }
-    builder.launch("dense_product", statics, arguments);
+    builder.launch(is_narrow(call) ? "narrow_product" : "dense_product", statics, arguments);
   }
 
  private:
@@ -135,6 +159,8 @@ class DenseLaunch {
   const Operand* weight_;
   const Operand* b_;
   bool depth_first_ = false;
+  bool has_whole_chunks_ = true;
+  std::int64_t most_copies_ = 1;
   std::vector<std::map<std::string, Strings>> terms_;  // For each segment of out, the paths of each term.
 };
 
@@ -167,7 +193,7 @@ bool plan_dense_output(PlanBuilder& builder, const PolynomialCall& call, const O
   const std::vector<DenseLaunch> launches = launches_for(call, out);
   std::vector<Params> statics;
   for (const DenseLaunch& each : launches) {
-    std::optional<Params> own = each.statics(call.accumulates || !statics.empty());
+    std::optional<Params> own = each.statics(call, call.accumulates || !statics.empty());
     if (!own) return false;
     statics.push_back(std::move(*own));
   }

@@ -128,11 +128,24 @@ void add_storage(Cases& cases) {
   cases.add({.formulas = "out[u] += x[u] y[]", .extents = {{512}}, .paths = 3}, {{"rows", 2'100'000}, {"dtype", bf16}});
 }
 
+void add_dense_by_index(Cases& cases) {
+  for (const DType dtype : {f32, f64}) {
+    cases.add({.formulas = "out[v] += x[u] w[uv]; out[v] += y[u] s[] shared[vu]",
+               .extents = {{40, 70}},
+               .batches = "w:kinds shared:shared",
+               .indices = {{"kinds"}},
+               .derivatives = dtype == f32 ? 0 : 1,
+               .paths = 3},
+              {{"dtype", dtype}, {"index_dtype", dtype == f32 ? i32 : i64}, {"index0_rows", 3}});
+  }
+}
+
 }  // namespace
 
 std::vector<OpCase> segmented_polynomial_cases(int /*derivatives*/) {
   Cases cases;
-  for (const auto add : {add_uniform, add_modes, add_indexed, add_batch_axes, add_storage}) add(cases);
+  for (const auto add : {add_uniform, add_modes, add_indexed, add_batch_axes, add_storage, add_dense_by_index})
+    add(cases);
   return std::move(cases.all);
 }
 

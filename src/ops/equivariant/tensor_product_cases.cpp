@@ -58,6 +58,21 @@ std::vector<OpCase> mode_cases() {
   });
 }
 
+/// They run on the matrix cores.
+std::vector<OpCase> dense_cases() {
+  const std::string full = "paths=full shared_weight=1 signs=e3nn_0_5 ";
+  const std::string narrow = full + "a_irreps=32x0e+32x1o+32x2e b_irreps=0e+1o+2e out_irreps=32x0e+32x1o+32x2e ";
+  const std::string wide = full + "a_irreps=100x0e+72x1o b_irreps=7x0e+1o out_irreps=130x0e+17x1o+8x3e ";
+  return listed_cases({
+      with(narrow, "rows=203 dtype=f32"),
+      with(narrow, "rows=70 dtype=f32 layout=ir_mul accumulate=1", {{"weight", shifted()}, {"a", unaligned()}}),
+      with(narrow, "rows=70 dtype=f64"),
+      with(wide, "rows=131 dtype=f32", {{"a", padded()}, {"out", unaligned()}}),
+      with(wide, "rows=65 dtype=f64 layout=ir_mul accumulate=1"),
+      with(wide, "rows=0 dtype=f32"),
+  });
+}
+
 std::vector<OpCase> edge_cases() {
   const std::string few = kFewEdges;
   const auto all = [](const OpCase::Layout& layout) {
@@ -82,6 +97,7 @@ std::vector<OpCase> tensor_product_cases(int /*derivatives*/) {
   std::vector<OpCase> cases = model_cases();
   append(cases, mode_cases());
   append(cases, edge_cases());
+  append(cases, dense_cases());
   return cases;
 }
 

@@ -1,5 +1,5 @@
-// Writes the tables of the template `dense_product`. They are three lists of rows of numbers, with `/` between the
-// lists, `;` between rows and `,` between numbers.
+// Writes the tables of kernel_templates/polynomial/dense_terms.cuh. They are three lists of rows of numbers, with `/`
+// between the lists, `;` between rows and `,` between numbers.
 #include <algorithm>
 #include <array>
 
@@ -24,12 +24,12 @@ std::string checked_row(const std::string& row) {
 }
 
 std::string write_tables(const Params& constants) {
-  constexpr std::array kTypes{"Tile", "Term", "Path"};
+  constexpr std::array kArrays{"Columns kTiles", "Term kTerms", "Path kPaths"};
   const Strings lists = split(text_of(constants, "TABLE"), '/');
-  if (lists.size() != kTypes.size()) reject("the table of a dense product needs tiles, terms and paths");
+  if (lists.size() != kArrays.size()) reject("the table of a dense product needs tiles, terms and paths");
   std::string text = "namespace warpkiln::dense {\n";
   for (std::size_t list = 0; list < lists.size(); ++list) {
-    text += fmt::format("__constant__ const {0} k{0}s[] = {{\n", kTypes.at(list));
+    text += fmt::format("__constant__ const {}[] = {{\n", kArrays.at(list));
     for (const std::string& row : split(lists[list], ';')) text += checked_row(row);
     text += "};\n";
   }
