@@ -7,12 +7,11 @@
 namespace warpkiln::dense {
 
 constexpr int kRows = 32;
-constexpr int kChunk = 32;
 constexpr int kPitchOfB = B_WIDTH | 1;
 
 /// Two bands of 16 rows. A lane has the rows lane / 4 + 8 i and, of a chunk, the depths lane % 4 + 4 j.
 struct Mixed {
-  float values[kChunk / 8][2][4] = {};
+  float values[CHUNK / 8][2][4] = {};
 
   WARPKILN_INLINE void add(const Path& path, const float* a, const float* b, int copy, int first_k, int depth) {
     float factors[4];
@@ -22,7 +21,7 @@ struct Mixed {
       if (B_WIDTH > 0) factors[row] *= b[8 * row * kPitchOfB + path.b_offset + copy * path.b_stride];
     }
 #pragma unroll
-    for (int step = 0; step < kChunk / 4; ++step) {
+    for (int step = 0; step < CHUNK / 4; ++step) {
       const int k = first_k + 4 * step + lane_id() % 4;
       const bool exists = WHOLE_CHUNKS || k < depth;
       const float* column = a + path.a_offset + k * path.a_stride;
@@ -41,7 +40,7 @@ WARPKILN_INLINE void multiply(float (&sums)[2][4][4], const Mixed& mixed, const 
                          reinterpret_cast<u64>(matrix) % 16 == 0;
   const int n = lane_id() / 4 * 4;
 #pragma unroll
-  for (int step = 0; step < kChunk / 8; ++step) {
+  for (int step = 0; step < CHUNK / 8; ++step) {
     float weights[4][2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -100,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(32 * TILES, BLOCKS_AN_SM)
     for (int copy = 0; copy < term.copies; ++copy) {
       const float* matrix = weight + (term.offset + copy * term.copy_step + tile.first * term.column_step);
 #pragma unroll 1
-      for (int first_k = 0; first_k < term.depth; first_k += kChunk) {
+      for (int first_k = 0; first_k < term.depth; first_k += CHUNK) {
         Mixed mixed;
 #pragma unroll 1
         for (int path = term.first_path; path < term.end_path; ++path) {
