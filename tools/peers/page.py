@@ -17,6 +17,7 @@ TABLES = {
         suite: (suite, "")
         for suite in (
             "sampler",
+            "potentials",
             "trunk",
             "core",
             "equivariant",

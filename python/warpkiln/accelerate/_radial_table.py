@@ -52,11 +52,13 @@ class _Fitter:
         self._points = torch.cos(steps * math.pi / (2 * terms - 2))
         self._powers = self._points[:, None] ** steps[:terms]
         self._slopes = steps[:terms] * self._points[:, None] ** (steps[:terms] - 1).clamp(min=0)
-        # Where a function fades away, its error is judged by its size at ordinary lengths. A repulsion is zero there.
-        ordinary = _with_slopes(functions, cutoff * (0.55 + 0.45 * self._points))
-        short = _with_slopes(functions, cutoff * _SHORTEST * (2 + self._points))
+        # Where a function fades away, its error is judged by its size in the outer half of the cutoff. A repulsion ends
+        # before that, and takes a small share of its size at short range instead.
+        outer = _with_slopes(functions, cutoff * (0.75 + 0.25 * self._points[1:]))
+        inner = _with_slopes(functions, cutoff * _SHORTEST * (2 + self._points))
         self._typical = [
-            torch.maximum(_size(far), 1e-3 * _size(near)) for far, near in zip(ordinary, short, strict=True)
+            torch.where(_size(far[:, :, :1]) > 0, _size(far), 1e-3 * _size(near))
+            for far, near in zip(outer, inner, strict=True)
         ]
         self._tolerance = steps.new_tensor(self._accuracy[1:]).view(2, 1, 1, 1)
 

@@ -19,7 +19,7 @@ BOUNDS = {torch.float32: 1e-5, torch.float64: 1e-11}
 def small_mace(dtype=torch.float64, **changes):
     pytest.importorskip("mace.calculators")
     heads = changes.pop("heads", ("Default",))
-    energies = {"atomic_energies": -np.arange(3.0 * len(heads)).reshape(-1, 3), "heads": list(heads)}
+    energies = {"atomic_energies": -1 - np.arange(3.0 * len(heads)).reshape(-1, 3), "heads": list(heads)}
     scaling = {"atomic_inter_scale": [0.7, 1.3][: len(heads)], "atomic_inter_shift": [0.2, -0.1][: len(heads)]}
     return mace_model(dtype, 16, atomic_numbers=[1, 6, 8], r_max=4.0, max_ell=2, **energies, **scaling, **changes)
 
