@@ -1,4 +1,5 @@
 #include <fstream>
+#include <warpkiln/warpkiln.hpp>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
@@ -11,10 +12,10 @@ namespace warpkiln::test {
 TEST_CASE("the equivariant host runs a saved potential from a bundle, and names a bad structure", "[ops]") {
   const Sandbox sandbox;
   const fs::path network = sandbox.files / "network.json";
-  Network::builtin("sevennet_step", {{"features", "8x0e,8x0e"}, {"harmonics", "0e"}}).save(network);
+  Network::builtin("nequip_step", {{"features", "8x0e,8x0e"}, {"harmonics", "0e"}}).save(network);
   StateDict weights;
-  for (const detail::JsonField& weight :
-       detail::JsonField::parse(detail::read_file(network), "").at("weights").items()) {
+  const auto saved = detail::JsonField::parse(detail::read_file(network), "");
+  for (const detail::JsonField& weight : saved.at("weights").items()) {
     std::vector<std::int64_t> shape;
     std::int64_t count = 1;
     for (const detail::JsonField& size : weight.at("shape").items()) count *= shape.emplace_back(size.integer());
@@ -28,7 +29,7 @@ TEST_CASE("the equivariant host runs a saved potential from a bundle, and names 
 
   const auto run_on = [&](const char* structure) {
     std::ofstream(sandbox.files / "atoms") << structure;
-    return run_program({build_dir() / "bin/equivariant_host", sandbox.files, sandbox.files / "atoms", "3"},
+    return run_program({build_dir() / "bin/equivariant_host", sandbox.files / ".", sandbox.files / "atoms", "3"},
                        with_fake_gpus("90", {{"WARPKILN_CACHE_DIR", sandbox.files / "empty"},
                                              {"WARPKILN_BUNDLES", bundle},
                                              {"WARPKILN_COMPILE", "off"}}));

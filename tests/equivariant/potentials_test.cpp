@@ -76,15 +76,16 @@ TEST_CASE("the ops and the networks of potentials name what they cannot take") {
   CHECK_THAT(refusal("edge_convolution", "x_irreps=8x2e harmonics=0e+1e+2e out_irreps=1e+2e+3e"),
              has("signs=e3nn_0_4"));
   CHECK_THAT(error_of([] { Network::builtin("mace_step", {{"blocks", "plain"}}); }), has("make them agree"));
-  CHECK_THAT(error_of([] { Network::builtin("sevennet_step", {{"features", "8x0e,8x0o"}}); }), has("even scalars"));
+  CHECK_THAT(error_of([] { Network::builtin("nequip_step", {{"features", "8x0e,8x1e+8x1e"}}); }), has("one entry"));
 }
 
 TEST_CASE("dense products run on the matrix cores, and other outputs of the same call as generated code") {
   const std::string narrow = "paths=full a_irreps=32x0e+32x1o b_irreps=0e+1o shared_weight=1 ";
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f32") == Strings{"narrow_product"});
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f64") == Strings{"dense_product"});
-  CHECK(planned_kernels("tensor_product", narrow + "dtype=f32 b_irreps=89x0e") == Strings{"dense_product"});
-  CHECK(planned_kernels("tensor_product", narrow + "dtype=f32 shared_weight=0") == Strings{"polynomial"});
+  CHECK(planned_kernels("tensor_product", "paths=full b_irreps=89x0e shared_weight=1 dtype=f32") ==
+        Strings{"dense_product"});
+  CHECK(planned_kernels("tensor_product", "paths=full dtype=f32") == Strings{"polynomial"});
   const Strings backward = planned_kernels("tensor_product_backward", narrow + "dtype=f32");
   CHECK(backward.front() == "narrow_product");
   CHECK(std::ranges::count(backward, "polynomial") > 0);

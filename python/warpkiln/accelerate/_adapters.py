@@ -28,6 +28,7 @@ ADAPTERS = [
 POTENTIALS = [
     Adapter("MACE", "", "mace.modules.models", "MACE", "_mace"),
     Adapter("MACE", "", "mace.calculators.mace", "MACECalculator", "_mace"),
+    Adapter("NequIP", "", "nequip.integrations.ase", "NequIPCalculator", "_nequip"),
     Adapter("SevenNet", "", "sevenn.calculator", "SevenNetCalculator", "_sevennet"),
 ]
 

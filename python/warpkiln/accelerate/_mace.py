@@ -26,15 +26,10 @@ class _Calculator(CalculatorAcceleration):
         heads = list(getattr(calculator.models[0], "heads", ()))
         return Mace(calculator.models[0], heads.index(calculator.head) if len(heads) > 1 else 0)
 
-    def finish(self, standard: dict[str, Any], results: Results, structure: Structure) -> dict[str, Any]:
-        calculator = self._target
+    def own_results(self, results: Results, structure: Structure) -> dict[str, Any]:
         assert isinstance(self._potential, Mace)
-        standard["node_energy"] = results.energies - self._potential.atomic_energies[structure.numbers]
-        if not getattr(calculator, "compute_stress", True):
-            standard.pop("stress", None)
-        energy, length = calculator.energy_units_to_eV, calculator.length_units_to_A
-        units = {"forces": energy / length, "stress": energy / length**3}
-        return {name: value * units.get(name, energy) for name, value in standard.items()}
+        bare = self._potential.atomic_energies[structure.numbers]
+        return {"node_energy": (results.energies - bare) * self._target.energy_units_to_eV}
 
 
 class _Outputs(dict[str, Any]):

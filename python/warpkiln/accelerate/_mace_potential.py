@@ -11,6 +11,7 @@ from warpkiln.accelerate._potential import (
     Potential,
     Structure,
     as_row,
+    by_species,
     in_f64,
     matrices,
     require_class,
@@ -66,15 +67,6 @@ class _Radial:
         return [each.unflatten(0, (len(self._pairs), -1)) for each in (*weights, *densities, repulsion)]
 
 
-def _by_element(product: Any, indices: list[int]) -> torch.Tensor:
-    """A fully connected product with one-hot elements is a linear layer for each element."""
-    parts = []
-    for path, view in zip(product.instructions, product.weight_views(), strict=True):
-        scale = path.path_weight / product.irreps_out[path.i_out].ir.dim ** 0.5
-        parts.append(scale * view[:, indices].transpose(0, 1).flatten(1))
-    return torch.cat(parts, 1)
-
-
 def _contraction_weights(contraction: Any) -> torch.Tensor:
     return torch.cat([part for each in contraction.contractions for part in (each.weights_max, *each.weights)], 1)
 
@@ -126,6 +118,7 @@ class Mace(Potential):
             raise Unserved("its product basis is not the original one, of use_reduced_cg=False")
 
         embedding = matrices(model.node_embedding.linear)[0][indices]
+        one_hot = torch.eye(len(model.atomic_numbers)).to(embedding)[indices]
         radial = _Radial(model, indices)
         table = tabulate(radial, float(model.r_max), radial.kinks(), embedding)
         weights = {"intervals": table.intervals, "embedding.weight": embedding} | self._readouts(indices)
@@ -138,7 +131,7 @@ class Mace(Potential):
                 "up.weight": as_row(matrices(block.linear_up)),
                 "convolution.table": table.coefficients[layer],
                 "down.weight": as_row(matrices(block.linear)),
-                "skip.weight": _by_element(block.skip_tp, indices),
+                "skip.weight": by_species(block.skip_tp, one_hot),
                 "contraction.weight": basis.expand(len(model.atomic_numbers), -1)[indices],
                 "mix.weight": as_row(matrices(product.linear)),
             }

@@ -48,6 +48,22 @@ class Potential(ABC):
         return None
 
 
+class CalculatorPotential(Potential):
+    """For a calculator of ASE that has its model as `model`."""
+
+    def __init__(self, calculator: Any) -> None:
+        super().__init__(calculator.model)
+        self.calculator = calculator
+
+    def stock(self, cluster: Structure) -> tuple[np.ndarray, np.ndarray]:
+        import ase
+
+        calculator = copy.copy(self.calculator)
+        calculator.energy_units_to_eV = calculator.length_units_to_A = 1.0
+        type(calculator).calculate(calculator, ase.Atoms(cluster.numbers, cluster.positions))
+        return calculator.results["energies"], calculator.results["forces"]
+
+
 def require_class(module: Any, *names: str) -> str:
     name = str(getattr(module, "original_name", type(module).__name__))
     if name not in names:
@@ -64,6 +80,15 @@ def matrices(linear: Any) -> list[torch.Tensor]:
     if any(path.i_in < 0 for path in linear.instructions):
         raise Unserved("one of its linear layers has a bias")
     return [path.path_weight * view for path, view in zip(linear.instructions, linear.weight_views(), strict=True)]
+
+
+def by_species(product: Any, attributes: torch.Tensor) -> torch.Tensor:
+    """A fully connected product with scalar attributes is a linear layer for each species' row of those."""
+    parts = []
+    for path, view in zip(product.instructions, product.weight_views(), strict=True):
+        scale = path.path_weight / product.irreps_out[path.i_out].ir.dim ** 0.5
+        parts.append(scale * attributes.double() @ view.transpose(0, 1).flatten(1).double())
+    return torch.cat(parts, 1).to(attributes.dtype)
 
 
 def as_row(parts: list[torch.Tensor]) -> torch.Tensor:

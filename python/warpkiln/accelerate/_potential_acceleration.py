@@ -113,8 +113,8 @@ class PotentialAcceleration(ABC):
             return
         if unknown := numbers - potential.elements().keys():
             raise Unserved(f"the model does not know the atomic number {min(unknown)}")
-        like = next(potential.model.parameters())
-        if not _weights.is_on_gpu(like) or like.dtype not in _TOLERANCES:
+        like = next(potential.model.parameters(), None)
+        if like is None or not _weights.is_on_gpu(like) or like.dtype not in _TOLERANCES:
             raise Unserved("its weights are not f32 or f64 on a GPU")
         self.step = None
         try:
@@ -173,9 +173,9 @@ class CalculatorAcceleration(PotentialAcceleration):
 
     method = "calculate"
 
-    @abstractmethod
-    def finish(self, standard: dict[str, Any], results: Results, structure: Structure) -> dict[str, Any]:
-        """The calculator's results, from those that ASE defines."""
+    def own_results(self, results: Results, structure: Structure) -> dict[str, Any]:
+        """Those that the calculator has beyond ASE's, in its units."""
+        return {}
 
     def serve(self, atoms: Any = None, properties: Any = None, system_changes: Any = None) -> None:
         if atoms is None:
@@ -185,9 +185,11 @@ class CalculatorAcceleration(PotentialAcceleration):
         if not has_stress and "stress" in (properties or ()):
             raise Unserved("the stress of a structure that is not wholly periodic follows the model's own convention")
         results = self.results(structure)
-        standard: dict[str, Any] = {"energy": results.energy, "free_energy": results.energy}
-        standard |= {"energies": results.energies, "forces": results.forces}
+        energy, length = (getattr(self._target, name, 1.0) for name in ("energy_units_to_eV", "length_units_to_A"))
+        standard: dict[str, Any] = dict.fromkeys(["energy", "free_energy"], results.energy * energy)
+        standard |= {"energies": results.energies * energy, "forces": results.forces * (energy / length)}
         if has_stress:
-            standard["stress"] = results.virial.flat[[0, 4, 8, 5, 2, 1]] / -abs(np.linalg.det(structure.cell))
-        self._target.results = self.finish(standard, results, structure)
+            volume = abs(np.linalg.det(structure.cell)) * length**3
+            standard["stress"] = results.virial.flat[[0, 4, 8, 5, 2, 1]] * (-energy / volume)
+        self._target.results = standard | self.own_results(results, structure)
         self._target.atoms = atoms.copy()

@@ -47,7 +47,7 @@ std::vector<LibraryNetwork> library_networks() {
           {"protenix_sampler", protenix_family, diffusion_schema, sampler_network},
           {"protenix_templates", protenix_family, templates_schema, templates_network},
           plain_network<potentials::mace_schema, potentials::mace_step>("mace_step"),
-          plain_network<potentials::sevennet_schema, potentials::sevennet_step>("sevennet_step")};
+          plain_network<potentials::nequip_schema, potentials::nequip_step>("nequip_step")};
 }
 
 }  // namespace

@@ -218,8 +218,9 @@ Features StepBuilder::map(const std::string& name, const Features& x, const std:
 
 Features StepBuilder::activation(const std::string& name, const Features& x) {
   const std::int64_t width = polynomial::Operand{"", blocks_of(x.irreps, Layout::ir_mul)}.width();
-  return map(name, x, "where(gain > 0, gain * silu(x), x)",
-             "where(gain > 0, gain * sigmoid(x) * (1 + x * sigmoid(-x)), 1)",
+  return map(name, x, "where(gain > 0, gain * silu(x), where(gain < 0, -gain * tanh(x), x))",
+             "where(gain > 0, gain * sigmoid(x) * (1 + x * sigmoid(-x)), "
+             "where(gain < 0, -4 * gain * sigmoid(2 * x) * sigmoid(-2 * x), 1))",
              {{"gain", weight(name + ".gain", {width})}});
 }
 

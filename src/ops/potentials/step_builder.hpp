@@ -43,7 +43,7 @@ class StepBuilder {
   Features convolution(const std::string& name, const Features& x, const polynomial::Irreps& harmonics,
                        const polynomial::Irreps& kept, bool reversed = false);
   Features contraction(const std::string& name, const Features& x, const polynomial::Irreps& out, std::int64_t degree);
-  /// A gain times SiLU in each column whose gain is above zero. The others pass through.
+  /// Each column has a gain: above zero it scales SiLU, below zero its size scales tanh, and zero passes x through.
   Features activation(const std::string& name, const Features& x);
   /// `value` and `slope` are formulas of `x` and of any `constants`.
   Features map(const std::string& name, const Features& x, const std::string& value, const std::string& slope,

@@ -9,7 +9,7 @@ namespace warpkiln::detail::potentials {
 Schema mace_schema();
 Network mace_step(const Params& params);
 
-Schema sevennet_schema();
-Network sevennet_step(const Params& params);
+Schema nequip_schema();
+Network nequip_step(const Params& params);
 
 }  // namespace warpkiln::detail::potentials

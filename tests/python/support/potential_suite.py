@@ -107,10 +107,37 @@ def test_a_bare_mace_model_is_served_but_trains_by_its_own_code(device):
     assert (acceleration.served, sum(acceleration.unserved.values())) == (1, 1)
 
 
-def test_sevennet_gives_the_stock_results_with_its_trained_weights(device):
+def needing_newer_e3nn(module):
     if pytest.importorskip("e3nn").__version__.startswith("0.4."):
-        pytest.skip("SevenNet needs e3nn 0.5 or later")
-    pytest.importorskip("sevenn.calculator")
+        pytest.skip(f"{module} needs e3nn 0.5 or later")
+    return pytest.importorskip(module)
+
+
+@pytest.mark.parametrize("dtype", BOUNDS)
+def test_nequip_gives_the_stock_results_with_odd_scalars(device, dtype):
+    before = torch.get_default_dtype()
+    needing_newer_e3nn("nequip.utils.global_state").set_global_state()
+    from nequip.integrations.ase import NequIPCalculator
+    from nequip.integrations.utils import basic_transforms
+    from nequip.model import NequIPGNNModel
+
+    try:
+        torch.set_default_dtype(torch.float64)  # NequIP sets it only once, and makes its positions in it.
+        types = {"type_names": ["O", "C", "H"], "per_type_energy_scales": {"O": 0.8, "C": 1.0, "H": 1.5}}
+        layers = {"num_layers": 4, "l_max": 2, "parity": True, "num_features": 16, "avg_num_neighbors": 9.0}
+        name = str(dtype).removeprefix("torch.")
+        model = NequIPGNNModel(seed=0, model_dtype=name, r_max=4.0, per_type_energy_shifts=-3.0, **types, **layers)
+        transforms = basic_transforms(model.metadata, 4.0, types["type_names"], {each: each for each in "OCH"})
+        calculator = NequIPCalculator(model.eval(), device, energy_units_to_eV=2.0, transforms=transforms)
+        stock, acceleration = copy.copy(calculator), warpkiln.accelerate(calculator)
+        assert_agree(calculator, stock, skewed_water(), BOUNDS[dtype])
+        assert acceleration.served == 1, acceleration
+    finally:
+        torch.set_default_dtype(before)
+
+
+def test_sevennet_gives_the_stock_results_with_its_trained_weights(device):
+    needing_newer_e3nn("sevenn.calculator")
     calculator = sevennet_calculator(device)
     stock, acceleration = copy.copy(calculator), warpkiln.accelerate(calculator)
     assert_agree(calculator, stock, skewed_water(), 1e-5)

@@ -19,6 +19,7 @@ _FUNCTIONS = {
     "inf": torch.tensor(torch.inf),
     "where": torch.where,
     "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
     "silu": torch.nn.functional.silu,
 }
 _DTYPES = {"f32": torch.float32, "f64": torch.float64}
