@@ -50,7 +50,7 @@ class EdgeConvolution final : public GraphOp {
                 gives_forces ? "The forces and virials that an energy's gradient by an edge_convolution gives"
                              : "Sums x times each edge's harmonics and tabulated radial functions, by receiver",
                 convolution_schema(gives_forces),
-                gives_forces ? Strings{"edge_convolution", "clear_derivatives"} : Strings{"edge_convolution"}),
+                gives_forces ? Strings{"convolve_edges", "clear_derivatives"} : Strings{"convolve_edges"}),
         gives_forces_(gives_forces) {}
 
   std::vector<TensorSpec> tensors(const Params& statics) const override {
@@ -175,12 +175,12 @@ class EdgeConvolution final : public GraphOp {
       builder.launch("clear_derivatives", {{"T", given.at("dtype")}}, arguments);
       builder.note_atomics("use tensor_product_backward with graph=sorted and senders_order");
     }
-    const std::int64_t held = integer_of(builder.next_config("edge_convolution", statics, arguments), "HELD");
+    const std::int64_t held = integer_of(builder.next_config("convolve_edges", statics, arguments), "HELD");
     std::int64_t tasks = 0;
     for (const Convolution::Part& part : product.parts(held, integer_of(given, "terms")))
       tasks += Convolution::tasks(part);
     arguments["tasks"] = tasks;
-    builder.launch("edge_convolution", statics, arguments);
+    builder.launch("convolve_edges", statics, arguments);
   }
 
   bool gives_forces_;

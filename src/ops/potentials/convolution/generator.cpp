@@ -1,4 +1,4 @@
-// Writes the parts that kernel_templates/potentials/edge_convolution/sweep.cuh runs. The polynomials' generator factors
+// Writes the parts that kernel_templates/potentials/convolve_edges/sweep.cuh runs. The polynomials' generator factors
 // and orders their arithmetic.
 #include <algorithm>
 #include <array>

@@ -3,15 +3,14 @@
 //
 // A warp takes one task of one receiver, and no warp waits for another. Blocks that run together have the same task,
 // so they share its columns of the table and of x in the caches.
-#include "potentials/edge_convolution/sweep.cuh"
+#include "potentials/convolve_edges/sweep.cuh"
 // The generated parts build on the header above.
 #include "generated/convolution.cuh"
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 2048 / (REGISTERS * WARPS))
-    edge_convolution(MATH* out, double* forces, double* virials, const MATH* x, const MATH* grad_out,
-                     const MATH* vectors, const int* senders, const int* ends, const int* species,
-                     const MATH* intervals, const MATH* table, int atoms, int edges, int pairs, int pieces,
-                     int /*tasks*/) {
+    convolve_edges(MATH* out, double* forces, double* virials, const MATH* x, const MATH* grad_out, const MATH* vectors,
+                   const int* senders, const int* ends, const int* species, const MATH* intervals, const MATH* table,
+                   int atoms, int edges, int pairs, int pieces, int /*tasks*/) {
   using namespace warpkiln;
   using namespace warpkiln::potentials;
   __shared__ WarpEdges shared[WARPS];

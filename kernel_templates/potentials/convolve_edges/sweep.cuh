@@ -10,7 +10,7 @@
 //   differentiate                      the backward: an edge's gradients of x and of the harmonics
 #pragma once
 
-#include "potentials/edge_convolution/edges.cuh"
+#include "potentials/convolve_edges/edges.cuh"
 
 namespace warpkiln::potentials {
 
