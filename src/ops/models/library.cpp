@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ops/models/networks.hpp"
+#include "ops/potentials/steps.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -14,6 +15,13 @@ struct LibraryNetwork {
   Schema (*schema)(const models::Family& family);
   Network (*make)(const models::Family& family, const Params& params);
 };
+
+/// For a model that is of no family of structure models.
+template <auto kSchema, auto kMake>
+LibraryNetwork plain_network(std::string name) {
+  return {std::move(name), [] { return models::Family(); }, [](const models::Family& /*family*/) { return kSchema(); },
+          [](const models::Family& /*family*/, const Params& params) { return kMake(params); }};
+}
 
 std::vector<LibraryNetwork> library_networks() {
   using namespace models;
@@ -37,7 +45,9 @@ std::vector<LibraryNetwork> library_networks() {
           {"protenix_msa", protenix_family, msa_schema, msa_network},
           {"protenix_pairformer", protenix_family, pairformer_schema, pairformer_network},
           {"protenix_sampler", protenix_family, diffusion_schema, sampler_network},
-          {"protenix_templates", protenix_family, templates_schema, templates_network}};
+          {"protenix_templates", protenix_family, templates_schema, templates_network},
+          plain_network<potentials::mace_schema, potentials::mace_step>("mace_step"),
+          plain_network<potentials::nequip_schema, potentials::nequip_step>("nequip_step")};
 }
 
 }  // namespace
