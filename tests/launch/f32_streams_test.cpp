@@ -6,7 +6,8 @@ namespace {
 
 struct F32Streams : FakeGpu {
   static std::vector<NamedTensor> with_weights(std::vector<NamedTensor> tensors) {
-    tensors.insert(tensors.end(), {tensor("w_a", {64, 32}), tensor("w_b", {64, 32}), tensor("w_s", {32, 64})});
+    const std::int64_t width = tensors.front().tensor.shape()[1];
+    tensors.insert(tensors.end(), {tensor("w_a", {64, width}), tensor("w_b", {64, width}), tensor("w_s", {width, 64})});
     return tensors;
   }
 
@@ -27,8 +28,9 @@ constexpr std::size_t kWidenAddend = 7;
 
 }  // namespace
 
-TEST_CASE_METHOD(F32Streams, "only the first and last launch see an f32 stream, and the last adds to it", "[ops]") {
-  const NamedTensor y = tensor("y", {100, 32}, f32);
+TEST_CASE_METHOD(F32Streams, "only the first and last launch see a wide f32 stream, and the last adds to it", "[ops]") {
+  x = tensor("x", {100, 136}, f32);
+  const NamedTensor y = tensor("y", {100, 136}, f32);
   const auto all = launches("transition", {{"precision", "bf16"}, {"residual", true}}, {x, y});
   REQUIRE(all.front().kernel == "narrow_rows");
   REQUIRE(all.back().kernel == "widen_rows");
@@ -44,9 +46,18 @@ TEST_CASE_METHOD(F32Streams, "only the first and last launch see an f32 stream, 
   CHECK(uses(all.front().parameters[0]) == 2);
 }
 
+TEST_CASE_METHOD(F32Streams, "a fused kernel reads and writes a narrow f32 stream where it is", "[ops]") {
+  const NamedTensor y = tensor("y", {100, 32}, f32);
+  const auto all = launches("transition", {{"precision", "bf16"}, {"residual", true}}, {x, y});
+  REQUIRE(all.size() == 2);
+  CHECK(all.front().kernel == "pack_weights");
+  CHECK(all.back().parameter<void*>(0) == y.tensor.data());
+  CHECK(all.back().parameter<void*>(1) == x.tensor.data());
+}
+
 TEST_CASE_METHOD(F32Streams, "an update that is added to nothing has the products' dtype", "[ops]") {
   const Params attributes{{"precision", "bf16"}};
-  CHECK(launches("transition", attributes, {x, tensor("y", {100, 32})}).back().kernel == "transition_rows");
+  CHECK(launches("transition", attributes, {x, tensor("y", {100, 32})}).back().kernel == "pair_stages");
   CHECK_THAT(error_of([&] {
                launches("transition", attributes, {x, tensor("y", {100, 32}, f32)});
              }),

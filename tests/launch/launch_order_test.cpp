@@ -61,8 +61,7 @@ TEST_CASE_METHOD(LaunchOrderOf, "a call's first launch waits, also if those befo
 
 TEST_CASE_METHOD(LaunchOrderOf, "a large triangle_multiply reads plain weights where they are, unless it was prepared",
                  "[ops]") {
-  constexpr std::size_t kRawGatesOfInput = 3;
-  constexpr std::size_t kRawGatesOfOutput = 5;
+  constexpr std::size_t kRawGates = 3;
   const NamedTensor input_gates = tensor("g_in_weight", {256, 128});
   const NamedTensor output_gates = tensor("g_out_weight", {128, 128});
   const auto bind = [&](std::int64_t tokens, const NamedTensor& gates) {
@@ -73,8 +72,8 @@ TEST_CASE_METHOD(LaunchOrderOf, "a large triangle_multiply reads plain weights w
   const auto raw_gates_after = [&](std::size_t packs) {
     const auto launches = fake_driver::take_launches();
     REQUIRE(launches.size() == packs + 3);
-    return std::vector{launches[packs].parameter<const void*>(kRawGatesOfInput),
-                       launches.back().parameter<const void*>(kRawGatesOfOutput)};
+    return std::vector{launches[packs].parameter<const void*>(kRawGates),
+                       launches.back().parameter<const void*>(kRawGates)};
   };
   const std::vector<const void*> none(2);
 

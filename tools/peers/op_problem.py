@@ -9,7 +9,7 @@ from formulas.layers import Joined
 
 Tensors = dict[str, torch.Tensor]
 Formula = Callable[..., torch.Tensor]  # It takes the op's tensors and attributes as keywords.
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
 
 @dataclass

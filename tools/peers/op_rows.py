@@ -35,7 +35,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        sizes = {"core": [self.dtype], "pair": [], "model": [f"C {self.width}", self.dtype]}[self.suite]
+        unusual = [word for word in (f"C {self.width}", self.dtype) if word not in ("C 128", "bf16")]
+        sizes = {"core": [self.dtype], "pair": unusual, "model": [f"C {self.width}", self.dtype]}[self.suite]
         words = [self.op, self.variant, f"L {self.length}", *sizes, "training" if self.trains else "inference"]
         return ", ".join(filter(None, words))
 
@@ -92,8 +93,13 @@ _MODEL_CASES = [
 CORE = [Row("core", "gated_gemm", 768, 128, dtype, trains) for trains in (False, True) for dtype in ("bf16", "f32")]
 PAIR = [
     *(Row("pair", op, length) for op, lengths in PAIR_LENGTHS.items() for length in sorted({384, 385, *lengths})),
+    Row("pair", "triangle_multiply", 3000),
+    *(Row("pair", "triangle_multiply", 517, width) for width in (256, 384)),
+    Row("pair", "triangle_attention_block", 517, 256),
+    Row("pair", "triangle_attention_block", 517, dtype="f16"),
     Row("pair", "contraction", 768),
     *(Row("pair", op, length, trains=True) for op in PAIR_LENGTHS for length in (384, 385)),
+    Row("pair", "triangle_attention_block", 768, trains=True),
 ]
 MODEL = [
     Row("model", op, *sizes, dtype, trains, variant)

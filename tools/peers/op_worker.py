@@ -14,7 +14,7 @@ from peers.op_rows import Row
 
 DEVICE = "cuda"
 PROBLEMS = {"core": core_problems, "pair": pair_problems, "model": model_problems}
-BANDS = {"bf16": 1e-2, "f32": 2e-3}  # Twice this for whole modules and gradients.
+BANDS = {"bf16": 1e-2, "f16": 2e-3, "f32": 2e-3}  # Twice this for whole modules and gradients.
 NO_GRADIENT = ("mask", "cos", "sin")
 MASKED = -1e4
 MEMORY_OPS = ("triangle_multiply", "triangle_attention_block")
@@ -107,7 +107,8 @@ def least_work(row: Row) -> tuple[int, int]:
 
 def floor_microseconds(row: Row) -> float:
     bytes_moved, operations = least_work(row)
-    exponentials = pair_problems.HEADS * row.length**3 if row.op.startswith("triangle_attention") else 0
+    heads = row.width // pair_problems.HEAD_WIDTH
+    exponentials = heads * row.length**3 if row.op.startswith("triangle_attention") else 0
     return max(
         bytes_moved / timing.bytes_per_microsecond(),
         operations * (2 if row.dtype == "f32" else 1) / timing.operations_per_microsecond(),  # TF32 has half the rate.

@@ -16,6 +16,7 @@ TABLES = {
     **{
         suite: (suite, "")
         for suite in (
+            "whole",
             "sampler",
             "potentials",
             "trunk",

@@ -1,4 +1,4 @@
-"""The suite `trunk`: examples/pairformer_host beside the `boltz` package, on the same weights.
+"""The suite `trunk`: examples/pairformer_host beside the `boltz` package on the same weights, and BioNeMo-IR.
 
 Each measurement is a new process, which finds the weights in the page cache and its kernels already compiled: the
 host's in a signed bundle, and PyTorch's in its own cache.
@@ -23,7 +23,7 @@ from peers import names
 
 TOOLS = Path(__file__).resolve().parents[1]
 WORKER_COMMAND = [sys.executable, "-m", "peers.trunk_worker"]
-HOST, COMPILED, EAGER = CONTENDERS = (names.OURS, "Boltz compiled", "Boltz eager")
+HOST, BIONEMO, COMPILED, EAGER = CONTENDERS = (names.OURS, "BioNeMo-IR", "Boltz compiled", "Boltz eager")
 BLOCKS = 48
 PASSES = {384: 15, 768: 5, 1536: 3}  # The host's, for each length.
 CHECKED_LENGTH = 384
@@ -33,12 +33,13 @@ CHUNKS = {1536: 512}
 # Each with its unit, the figure that it comes from, and that figure's worth in the unit.
 QUANTITIES = {
     "pass": ("ms", "pass_ms", 1),
+    "pass in bf16": ("ms", "bf16_pass_ms", 1),
     "start to first result": ("s", "start_seconds", 1),
     "peak memory": ("GiB", "peak_memory_bytes", 2**-30),
     "kernels loaded": ("ms", "load_kernels", 1),
 }
-# The host's error over that of PyTorch's autocast, which unlike the host keeps the sum of z's updates in f32.
-MOST_ERROR_RATIO = 4
+# The host's error over that of PyTorch's autocast. The single track has TF32 products, where Boltz has f32 ones.
+MOST_ERROR_RATIOS = {"z": 1.1, "s": 1.5}
 
 Figures = dict[str, Any]  # Or "failure".
 
@@ -122,12 +123,16 @@ class Bench:
     def measure(self, contender: str, length: int) -> Figures:
         if "failure" in self.errors:
             return self.errors
+        if contender == BIONEMO:
+            return self._run_worker("measure_bionemo", "--blocks", BLOCKS, "--length", length)
         if contender != HOST:
             return self._run_boltz("measure", length, *(["--compiled"] if contender == COMPILED else []))
         for track, error in self.errors[HOST].items():
-            if not error <= MOST_ERROR_RATIO * self.errors[EAGER][track]:
+            if not error <= MOST_ERROR_RATIOS[track] * self.errors[EAGER][track]:
                 return {"failure": f"its {track} is off by {error:.2g}"}
-        return self._run_host(length, "--passes", PASSES[length])
+        rounded = self._run_host(length, "--passes", PASSES[length], "--pair", "bf16")
+        figures = self._run_host(length, "--passes", PASSES[length])
+        return rounded if "failure" in rounded else figures | {"bf16_pass_ms": rounded["pass_ms"]}
 
 
 _bench_for = functools.cache(Bench)

@@ -5,6 +5,7 @@ import itertools
 import json
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,10 @@ def mark() -> torch.cuda.Event:
     return event
 
 
-def replay_milliseconds(model: Boltz, state: Tensors) -> float:
+def replay_milliseconds(run: Callable[[], object]) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        model.run(dict(state))
+        run()
     marks = []
     for _ in range(REPLAYS + 1):
         graph.replay()
@@ -75,8 +76,15 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     end.synchronize()
     milliseconds = start.elapsed_time(end)
     if milliseconds < LONG_PASS_MS:
-        milliseconds = min(milliseconds, replay_milliseconds(model, state))
+        milliseconds = min(milliseconds, replay_milliseconds(lambda: model.run(dict(state))))
     return figures | {"pass_ms": milliseconds}
+
+
+def measure_bionemo(arguments: argparse.Namespace) -> dict[str, Any]:
+    from peers import bionemo_trunk
+
+    run = bionemo_trunk.warm_pass(arguments.blocks, trunk_problem.seeded_inputs(arguments.length, DEVICE))
+    return {"bf16_pass_ms": replay_milliseconds(run)}
 
 
 def compile_block(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -102,7 +110,7 @@ def compare(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def main() -> None:
-    actions = {action.__name__: action for action in (measure, compile_block, make_problem, compare)}
+    actions = {action.__name__: action for action in (measure, measure_bionemo, compile_block, make_problem, compare)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=actions)
     parser.add_argument("--weights", type=Path)

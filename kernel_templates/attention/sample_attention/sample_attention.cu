@@ -2,7 +2,8 @@
 //
 // A block takes ITEMS runs of queries at a time, each of one head. The bias is what the
 // products start from, which spares its registers. The ring's first stage holds the queries, each later one a tile of
-// keys, and the last the gates. Every stage has a part for each item.
+// keys, and the last the gates. Every stage has a part for each item. Nothing reads
+// any of these again, so L2 is told to drop them first, and keeps more of the residual stream.
 #include "attention/softmax.cuh"
 #include "device/fed_ring.cuh"
 
@@ -46,8 +47,8 @@ WARPKILN_INLINE void feed_own(Stages& ring, const Heads<const T>& heads, const S
   const auto [stage, arrived] = ring.claim(ITEMS * OwnTile::kBytes);
 #pragma unroll
   for (int part = 0; part < ITEMS; ++part)
-    load_tokens<Shape, (HINTS > 1)>(OwnTile{stage + part * PART_BYTES}, heads, items[part].index,
-                                    {items[part].first_token, 0}, {}, arrived);
+    load_tokens<Shape, true>(OwnTile{stage + part * PART_BYTES}, heads, items[part].index, {items[part].first_token, 0},
+                             {}, arrived);
 }
 
 WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<const T>& gates, u32 first) {
@@ -63,10 +64,9 @@ WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<con
     for (int part = 0; part < ITEMS; ++part) {
       const KeyStage stage{address + part * PART_BYTES};
       const auto [index, first_query] = items[part];
-      load_tokens<Shape, (HINTS > 0)>(stage.bias(), in.bias, {index.batch, 0, index.head}, {first_query, key}, {},
-                                      arrived);
-      load_tokens<Shape, (HINTS > 2)>(stage.keys(), in.k, index, {key, 0}, {}, arrived);
-      load_tokens<Shape, (HINTS > 2)>(stage.values(), in.v, index, {key, 0}, {}, arrived);
+      load_tokens<Shape, true>(stage.bias(), in.bias, {index.batch, 0, index.head}, {first_query, key}, {}, arrived);
+      load_tokens<Shape, true>(stage.keys(), in.k, index, {key, 0}, {}, arrived);
+      load_tokens<Shape, true>(stage.values(), in.v, index, {key, 0}, {}, arrived);
     }
   }
   feed_own(ring, gates, items);

@@ -56,24 +56,24 @@ struct Closing {
   }
 
   /// Leaves the result in `held`, or if the rows are too wide for that, in y. With `IS_LAST`, it
-  /// also looks ahead.
+  /// also looks ahead, which may change the original of `loaded`.
   template <bool IS_LAST, class Ahead>
-  WARPKILN_INLINE void run(Held& held, const Loaded& loaded, Weights& weights, u32 row, Ahead ahead) {
-    const LaneRowNumbers own = loaded.rows;
-    if constexpr (IS_LAST && HOLDS) ahead.prefetch();
+  WARPKILN_INLINE void run(Held& held, const Loaded loaded, Weights& weights, u32 row, Ahead ahead) {
+    constexpr bool kLooksAheadFirst = HOLDS && (kMultiplies || !LOADS_EARLY);
+    if constexpr (IS_LAST && kLooksAheadFirst) ahead.prefetch();
     Operand values;
     Piece<T> wide_gates[PADDED_C / Piece<T>::kSize / 2];
     if constexpr (kMultiplies) {
       make_gates(held, wide_gates, loaded, weights);
-      if constexpr (IS_LAST && !HOLDS) ahead.prefetch();
+      if constexpr (IS_LAST && !kLooksAheadFirst) ahead.prefetch();
       take_contraction(values, row);
     } else {
       gate_attention(values, loaded, weights);
-      if constexpr (IS_LAST && !HOLDS) ahead.prefetch();
+      if constexpr (IS_LAST && !kLooksAheadFirst) ahead.prefetch();
     }
 #pragma unroll
     for (int tile = 0; tile < VALUE_TILES; ++tile) {
-      Output out{own, tile * COLUMNS};
+      Output out{loaded.rows, tile * COLUMNS};
       if constexpr (RESIDUAL && !KEEPS_X) out.load_residual(reinterpret_cast<const Y_T*>(x));
       Sums<COLUMNS>& results = reinterpret_cast<Sums<COLUMNS>*>(held)[HOLDS ? tile : 0];
       Sums<COLUMNS> sums;
