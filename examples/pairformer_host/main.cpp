@@ -25,7 +25,6 @@ static Json run(Request request) {
   finish("check_files");
   CUstream stream = open_gpu();
   finish("create_context");
-
   const warpkiln::Runtime runtime;
   const warpkiln::Model model = runtime.build(stream, trunk.network, trunk.weights, {.branches = !request.one_stream});
   std::map<std::string, DeviceArray<std::byte>> arrays;  // All lengths share them, and the workspace.
@@ -92,7 +91,6 @@ static Json run(Request request) {
 
 int main(int /*count*/, char** words) try {
   std::cout << run(Request(words)).dump(2) << '\n';
-  return 0;
 } catch (const std::exception& error) {
   std::cerr << "pairformer_host: " << error.what() << '\n';
   return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;

@@ -13,9 +13,8 @@ using Shape = std::vector<std::int64_t>;
 /// Uniform, from a linear congruential generator's high bits: the Mersenne twister would take a second over a trunk.
 inline void add_random(warpkiln::StateDict& to, const std::string& name, const Shape& shape, std::uint64_t seed,
                        float mean, float deviation) {
-  to.add(name, warpkiln::f32, shape, [=](void* elements) {
-    std::linear_congruential_engine<std::uint64_t, 6364136223846793005, 1, 0> random(seed ^
-                                                                                     std::hash<std::string>()(name));
+  to.add(name, warpkiln::f32, shape, [=, seed = seed ^ std::hash<std::string>()(name)](void* elements) {
+    std::linear_congruential_engine<std::uint64_t, 6364136223846793005, 1, 0> random(seed);
     const float step = deviation * std::sqrt(3.0F) * 0x1p-31F;
     std::generate_n(static_cast<float*>(elements), shape.front() * (shape.size() > 1 ? shape.back() : 1),
                     [&] { return mean + step * static_cast<float>(static_cast<std::int32_t>(random() >> 32)); });
@@ -43,7 +42,7 @@ class Trunk {
     for (const std::string& name : weights.names()) {
       if (!name.starts_with(layers) || used_.contains(name)) continue;
       throw std::runtime_error(name +
-                               " has no place in the trunk; give a Pairformer with Boltz's own settings, and no gaps");
+                               " has no place in the trunk; give a Pairformer with Boltz's settings and no gaps");
     }
   }
 

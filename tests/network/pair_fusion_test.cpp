@@ -115,10 +115,12 @@ TEST_CASE_METHOD(PairFusion, "the pairs are updated in place, and each task wait
   net.output("z", block(block(z)));
   CHECK(writers_of_z() == 8);
   const LoweredNetwork lowered(engine, net.detail(), {});
-  const Forecast forecast(lowered, {kTokens}, {90}, 132);
-  constexpr std::int64_t kNarrowPairs = kTokens * kTokens * kWidth * 2;
-  CHECK(forecast.schedule.workspace_bytes < 9 * kNarrowPairs / 2);
-  for (const auto& task : forecast.schedule.tasks) CHECK(task.unrelated == 0);
+  for (const std::int64_t tokens : {256, 384, 512, 768}) {
+    const Forecast forecast(lowered, {tokens}, {90}, 132);
+    const std::int64_t narrow_pairs = tokens * tokens * kWidth * 2;
+    CHECK(forecast.schedule.workspace_bytes < 9 * narrow_pairs / 2);
+    for (const auto& task : forecast.schedule.tasks) CHECK(task.unrelated == 0);
+  }
 }
 
 TEST_CASE_METHOD(PairFusion, "pairs that are still needed are not overwritten") {

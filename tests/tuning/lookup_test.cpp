@@ -65,6 +65,24 @@ TEST_CASE_METHOD(Library, "buckets have inclusive bounds, and every selection ha
   }
 }
 
+TEST_CASE_METHOD(Library, "a cost chooses among the valid configs, and only an exact record beats it") {
+  kernel = KernelTemplate::load(write_template(files, R"json(
+    "static": {"N": {"type": "int", "default": 128}, "T": {"type": "dtype", "default": "bf16"}},
+    "dynamic": {"rows": {"buckets": [100, 1000, 10000]}},
+    "tunables": {"TILE": {"candidates": [1, 2, 4, 8, 16], "default": 1}},
+    "constraints": ["TILE <= N / 8"],
+    "cost": "rows <= 100 ? 0 : ceil_div(rows, 250 * TILE) * (TILE + 1)",
+    "launch": {"grid": 1, "block": 32}, "arguments": [])json"));
+  CHECK(outcome(100) == "TILE=1 default");
+  CHECK(outcome(1000) == "TILE=4 default");
+  CHECK(outcome(1000, {{"N", 16}}) == "TILE=2 default");
+  CHECK(outcome(1000, {}, {{"TILE", 8}}).starts_with("TILE=8"));
+  shipped.push_back(record(10000, 16));
+  CHECK(outcome(100) == "TILE=16 nearest");
+  CHECK(outcome(1000) == "TILE=4 default");
+  CHECK(outcome(10000) == "TILE=16 exact");
+}
+
 TEST_CASE_METHOD(Library, "lookup takes the exact bucket, then the nearest, then another card, then the default") {
   CHECK(outcome(500) == "TILE=1 default");
   shipped.push_back(record(1000, 2, "NVIDIA H200"));
