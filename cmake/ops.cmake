@@ -60,5 +60,5 @@ warpkiln_compile_ops_with(potentials -ffp-contract=off)
 # These mean polynomial::Factor, and a group's other sources may include case_mixer.hpp, which has a Factor too.
 set_source_files_properties(ops/equivariant/pass_choice.cpp ops/equivariant/polynomial_reference.cpp
                             ops/equivariant/random_polynomial.cpp ops/equivariant/turned_inputs.cpp
-                            ops/equivariant/dense_products.cpp
+                            ops/equivariant/dense_products.cpp ops/equivariant/outer_products.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,10 +1,7 @@
-// What the two kernels for dense products share: the tables that describe the work, and the multiplication.
+// The tables that describe the work of the two kernels for dense products. With sums over terms, v and k,
 //
-//   out[row, n] = the sum over terms, v and k of (the sum over paths of coefficient a[row, k] b[row, v]) weight[k, v,
-//   n]
+//   out[row, n] = (the sum over paths of coefficient a[row, k] b[row, v]) weight[k, v, n]
 #pragma once
-
-#include "device/gemm/warp_multiply.cuh"
 
 namespace warpkiln::dense {
 
@@ -19,34 +16,12 @@ struct Path {
   MATH coefficient;
   int a_offset, a_stride, b_offset, b_stride;
 };
-
-template <int COUNT>
-WARPKILN_INLINE void split(const float (&values)[COUNT], u32 (&high)[COUNT], u32 (&low)[COUNT]) {
-#pragma unroll
-  for (int each = 0; each < COUNT; ++each) {
-    high[each] = __float_as_uint(round_to_tf32(values[each]));
-    low[each] = __float_as_uint(tf32_remainder(values[each]));
-  }
-}
-
-/// sums[16 x 8] += a[16 x 8] b[8 x 8], as the TF32 instruction lays them out. Three such products have f32's accuracy.
-WARPKILN_INLINE void add_product(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
-  u32 a_high[4], a_low[4], b_high[2], b_low[2];
-  split(a, a_high, a_low);
-  split(b, b_high, b_low);
-  mma_tf32x3(sums, a_high, a_low, b_high, b_low);
-}
-
-WARPKILN_INLINE void add_product(double (&sums)[4], const double (&a)[4], const double (&b)[2]) {
-#pragma unroll
-  for (int each = 0; each < 4; ++each) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-        : "+d"(sums[each % 2 * 2]), "+d"(sums[each % 2 * 2 + 1])
-        : "d"(a[each]), "d"(b[each / 2]));
-  }
-}
+/// Some columns of a, which hold `count` segments element by element.
+struct Weave {
+  int first, count, size;
+};
 
 }  // namespace warpkiln::dense
 
-// It has the arrays kTiles, kTerms and kPaths.
+// It has the arrays kTiles, kTerms, kPaths and kWeaves.
 #include "generated/dense_product.cuh"

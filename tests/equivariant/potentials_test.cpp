@@ -83,12 +83,19 @@ TEST_CASE("dense products run on the matrix cores, and other outputs of the same
   const std::string narrow = "paths=full a_irreps=32x0e+32x1o b_irreps=0e+1o shared_weight=1 ";
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f32") == Strings{"narrow_product"});
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f64") == Strings{"dense_product"});
-  CHECK(planned_kernels("tensor_product", "paths=full b_irreps=89x0e shared_weight=1 dtype=f32") ==
-        Strings{"dense_product"});
   CHECK(planned_kernels("tensor_product", "paths=full dtype=f32") == Strings{"polynomial"});
   const Strings backward = planned_kernels("tensor_product_backward", narrow + "dtype=f32");
   CHECK(backward.front() == "narrow_product");
   CHECK(std::ranges::count(backward, "polynomial") > 0);
+}
+
+TEST_CASE("a product with a vector of elements orders its rows by that vector, in the gradient by the features too") {
+  const std::string words = "paths=full b_irreps=89x0e shared_weight=1 dtype=f32 ";
+  const Strings ordered{"nonzero_spans", "order_rows", "dense_product"};
+  CHECK(planned_kernels("tensor_product", words) == ordered);
+  CHECK(planned_kernels("tensor_product_backward", words + "wants_b=0 wants_weight=0") == ordered);
+  CHECK(planned_kernels("tensor_product_backward", words + "wants_a=0 wants_b=0") ==
+        Strings{"outer_product", "sum_copies"});
 }
 
 }  // namespace warpkiln::test

@@ -2,8 +2,10 @@
 //
 // A block makes 64 rows by 64 columns of one segment of out. The sum over paths is formed as a chunk is loaded, so the
 // segments may have any strides, and the rest is a matrix product on the matrix cores. A v at which b is zero in all
-// rows of the tile is skipped, as are the weights that no row's index picks. So a one-hot b costs what its elements do.
-#include "polynomial/dense_product/warp_tile.cuh"
+// rows of the tile is skipped, as are the weights that no row's index picks. So a one-hot b costs what its elements do,
+// and with ORDERED a tile has few of those.
+#include "polynomial/dense_terms.cuh"
+#include "polynomial/warp_tile.cuh"
 
 namespace warpkiln::dense {
 
@@ -15,9 +17,10 @@ struct Shared {
   MATH weight[kSide * kChunkPitch];
   MATH factors[MOST_PATHS][kSide];  // Each path's coefficient times b; zero for a row that takes no part.
   int picks[kSide];                 // Each row's row of the weight.
+  int rows[kSide];                  // With ORDERED, how far each row lies from the tile's first place.
 };
 
-/// `a` is the tile's first row, and `weight` the term's matrix at the tile's first column.
+/// `a` is the row at the tile's first place, and `weight` the term's matrix at the tile's first column.
 WARPKILN_INLINE void stage_chunk(Shared& shared, const Term& term, const MATH* a, i64 a_stride, const MATH* weight,
                                  int columns, int first_k) {
   // Neighbouring threads take neighbours in memory.
@@ -40,11 +43,14 @@ WARPKILN_INLINE void stage_chunk(Shared& shared, const Term& term, const MATH* a
   MATH mixed[kEach] = {};
 #pragma unroll 1
   for (int path = term.first_path; path < term.end_path && k < depth; ++path) {
-    const MATH* from = a + first_row * a_stride + kPaths[path].a_offset + i64{first_k + k} * kPaths[path].a_stride;
+    const MATH* from = a + kPaths[path].a_offset + i64{first_k + k} * kPaths[path].a_stride;
     const MATH* factors = shared.factors[path - term.first_path] + first_row;
+    const MATH* next = from + first_row * a_stride;
     MATH values[kEach];
 #pragma unroll
-    for (int each = 0; each < kEach; ++each, from += a_stride) values[each] = factors[each] != 0 ? *from : 0;
+    for (int each = 0; each < kEach; ++each, next += a_stride) {
+      values[each] = factors[each] == 0 ? 0 : ORDERED ? from[shared.rows[first_row + each] * a_stride] : *next;
+    }
 #pragma unroll
     for (int each = 0; each < kEach; ++each) mixed[each] += factors[each] * values[each];
   }
@@ -65,9 +71,9 @@ WARPKILN_INLINE int pick_after(const Shared& shared, int pick) {
 }  // namespace warpkiln::dense
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
-    dense_product(MATH* out, const MATH* a, const MATH* b, const MATH* weight, const INDEX_T* index,
-                  long long out_stride, long long a_stride, long long b_stride, long long weight_stride,
-                  long long bound, long long rows) {
+    dense_product(MATH* out, const MATH* a, const MATH* b, const MATH* weight, const INDEX_T* index, const int* order,
+                  const int* spans, long long out_stride, long long a_stride, long long b_stride,
+                  long long weight_stride, long long bound, long long rows) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ __align__(16) Shared shared;
@@ -75,9 +81,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   const i64 first_row = i64{blockIdx.x / TILES} * kSide;
   const int own_row = threadIdx.x % kSide;
   follow_earlier_kernels();
-  const i64 picked = first_row + own_row >= rows ? -1 : INDEXED ? index[first_row + own_row] : 0;
+  const bool exists = first_row + own_row < rows;
+  const i64 row = first_row + own_row + (ORDERED && exists ? order[first_row + own_row] : 0);
+  const int first_nonzero = ORDERED && exists ? spans[row] : 0;
+  const int last_nonzero = ORDERED && exists ? spans[rows + row] : 0;
+  const i64 picked = !exists ? -1 : INDEXED ? index[row] : 0;
   const int own_pick = picked < 0 || picked >= bound ? kNoPick : weight_stride == 0 ? 0 : picked;
   if (threadIdx.x < kSide) shared.picks[own_row] = own_pick;
+  if (ORDERED && threadIdx.x < kSide) shared.rows[own_row] = row - first_row;
   __syncthreads();
 
   WarpTile sums;
@@ -89,7 +100,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
         for (int path = term.first_path + threadIdx.x / kSide; path < term.end_path; path += THREADS / kSide) {
           MATH factor = own_pick == pick ? kPaths[path].coefficient : 0;
           if (HAS_B && own_pick == pick) {
-            factor *= b[(first_row + own_row) * b_stride + kPaths[path].b_offset + i64{copy} * kPaths[path].b_stride];
+            const int column = kPaths[path].b_offset + copy * kPaths[path].b_stride;
+            factor *= !ORDERED || (column >= first_nonzero && column <= last_nonzero) ? b[row * b_stride + column] : 0;
           }
           shared.factors[path - term.first_path][own_row] = factor;
           takes_part |= factor != 0;
@@ -111,10 +123,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   out += first_row * out_stride + tile.offset + i64{tile.first} * tile.stride;
 #pragma unroll
   for (int each = 0; each < WarpTile::kSums; ++each) {
-    const int row = sums.row_of(each);
+    const int place = sums.row_of(each);
     const int column = sums.column_of(each);
-    if (first_row + row >= rows || column >= tile.count) continue;
-    MATH& target = out[row * out_stride + i64{column} * tile.stride];
+    if (first_row + place >= rows || column >= tile.count) continue;
+    MATH& target = out[(ORDERED ? shared.rows[place] : place) * out_stride + i64{column} * tile.stride];
     target = ADDS ? target + sums[each] : sums[each];
   }
 }

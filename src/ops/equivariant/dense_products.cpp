@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ops/equivariant/dense_operands.hpp"
+#include "ops/equivariant/outer_products.hpp"
 #include "polynomial/algebra.hpp"
 #include "polynomial/generator/lanes.hpp"
 
@@ -12,10 +14,7 @@ namespace {
 
 using namespace polynomial;
 
-constexpr std::int64_t kNarrowestDense = 16;     // Below this, most of a tile would be padding.
-constexpr std::size_t kMostPathsOfTerm = 16;     // Their factors are kept in shared memory.
-constexpr std::size_t kMostTableBytes = 48'000;  // The tables are kept in constant memory.
-constexpr std::int64_t kWidestDense = 1 << 29;
+constexpr std::size_t kMostPathsOfTerm = 16;  // Their factors are kept in shared memory.
 
 /// out[n] += a[k] b[v] weight[k, v, n], by the positions of those factors. b may lack its mode, or be absent.
 struct DenseForm {
@@ -24,27 +23,42 @@ struct DenseForm {
   std::optional<std::size_t> b;
 };
 
-bool is_batched(const Operand& operand) { return operand.batch.front().kind == Access::Kind::batched; }
+struct DensePath {
+  double coefficient;
+  Segment a;
+  std::int64_t unwoven_offset;  // Of a, as `narrow_product` holds it.
+  Segment b;
+};
 
 std::optional<DenseForm> form_of(const Polynomial& polynomial, const Product& product) {
   std::vector<std::size_t> rows;
   std::vector<std::size_t> matrices;
   for (std::size_t each = 0; each < product.inputs.size(); ++each)
-    (is_batched(polynomial.inputs[product.inputs[each].operand]) ? rows : matrices).push_back(each);
+    (dense::is_batched(polynomial.inputs[product.inputs[each].operand]) ? rows : matrices).push_back(each);
   if (product.output.modes.size() != 1 || matrices.size() != 1 || rows.empty() || rows.size() > 2) return std::nullopt;
 
   const auto modes = [&](std::size_t factor) -> const std::string& { return product.inputs[factor].modes; };
   const auto depth = [&](std::size_t factor) {
     return modes(factor).empty() ? 0 : extent_of(product, modes(factor)[0]);
   };
-  // The first is preferred, since a one-hot factor comes second and costs least as b.
-  if (depth(rows.front()) < std::min(kNarrowestDense, depth(rows.back()))) std::swap(rows.front(), rows.back());
+  // A one-hot factor costs least as b. By custom it has the weight's middle mode, whichever derivative this is.
+  if (modes(matrices[0]).size() == 3 && modes(rows.front()) == modes(matrices[0]).substr(1, 1))
+    std::swap(rows.front(), rows.back());
+  if (depth(rows.front()) < std::min(dense::kNarrowest, depth(rows.back()))) std::swap(rows.front(), rows.back());
   const DenseForm form{rows[0], matrices[0], rows.size() > 1 ? std::optional(rows[1]) : std::nullopt};
   const std::string of_b = form.b ? modes(*form.b) : "";
   const std::string all = product.output.modes + modes(form.a) + of_b;
   if (modes(form.a).size() != 1 || of_b.size() > 1 || !std::ranges::is_permutation(all, modes(form.weight)))
     return std::nullopt;
   return form;
+}
+
+/// Where a segment would start if no block were interleaved, for each segment.
+std::vector<std::int64_t> unwoven_offsets(const std::vector<Segment>& segments) {
+  std::vector<std::int64_t> offsets;
+  for (std::int64_t offset = 0; const Segment& segment : segments)
+    offsets.push_back(std::exchange(offset, offset + segment.size));
+  return offsets;
 }
 
 /// The products that lead from one a, b and weight to an output.
@@ -67,38 +81,45 @@ class DenseLaunch {
     };
     const std::string& of_a = product.inputs[form.a].modes;
     const std::string of_b = form.b ? product.inputs[*form.b].modes : "";
-    depth_first_ = step(of_a) < step(product.output.modes);
+    const bool depth_first = step(of_a) < step(product.output.modes);
+    if (depth_first_.value_or(depth_first) != depth_first) is_packed_ = false;
+    depth_first_ = depth_first;
     const auto a_segments = a_->segments();
+    const auto unwoven = unwoven_offsets(a_segments);
     const auto weight_segments = weight_->segments();
     const auto b_segments = b_ != nullptr ? b_->segments() : std::vector<Segment>();
     for (const Path& path : product.paths) {
       const Segment a = a_segments[path.segments[1 + form.a]];
       const Segment weight = weight_segments[path.segments[1 + form.weight]];
       const Segment b = form.b ? b_segments[path.segments[1 + *form.b]] : Segment{0, 1, 0};
-      has_whole_chunks_ = has_whole_chunks_ && a.size % 32 == 0;
+      const std::int64_t place = unwoven[path.segments[1 + form.a]];
+      has_whole_chunks_ = has_whole_chunks_ && a.size % 16 == 0 && place % 4 == 0;
+      const auto [fast, slow] = std::minmax({step(of_a), step(product.output.modes)});
+      is_packed_ = is_packed_ && weight.stride * fast == 1 && slow % 4 == 0 && a.size % 16 == 0 &&
+                   extent_of(product, product.output.modes[0]) % 32 == 0;
       most_copies_ = std::max(most_copies_, b.size);
       const std::string term =
           fmt::format("{},{},{},{},{},{}", a.size, b.size, weight.offset, weight.stride * step(of_a),
                       weight.stride * step(of_b), weight.stride * step(product.output.modes));
-      terms_[path.segments[0]][term].push_back(
-          fmt::format("{},{},{},{},{}", path.coefficient, a.offset, a.stride, b.offset, b.stride));
+      terms_[path.segments[0]][term].push_back({path.coefficient, a, place, b});
     }
   }
 
   /// Whether `narrow_product` can take it. That has a warp for each tile, and does not skip the zeros of a one-hot b.
   bool is_narrow(const PolynomialCall& call) const {
-    constexpr std::int64_t kMostHeld = 368;  // Of each of 32 rows, in 48 KiB.
+    constexpr std::int64_t kMostHeld = 382;  // Of each of 32 rows, in 48 KiB.
+    constexpr std::int64_t kMostPadding = 31;
     std::int64_t tiles = 0;
     for (const Segment& segment : out_->segments()) tiles += (segment.size + 31) / 32;
-    return call.math == f32 && call.polynomial.indices.empty() && most_copies_ <= 4 && tiles <= 16 &&
-           std::max(a_->width(), out_->width()) + b_width() <= kMostHeld;
+    return call.math == f32 && call.polynomial.indices.empty() && most_copies_ <= dense::kFewCopies && tiles <= 16 &&
+           std::max(a_->width() + kMostPadding, out_->width()) + b_width() <= kMostHeld;
   }
   std::int64_t b_width() const { return b_ != nullptr ? b_->width() : 0; }
 
   /// Nothing if the tables are too large.
   std::optional<Params> statics(const PolynomialCall& call, bool adds) const {
     const bool narrow = is_narrow(call);
-    const std::int64_t side = narrow ? 32 : 64;
+    const std::int64_t side = narrow ? 32 : dense::kSide;
     Strings tiles;
     Strings terms;
     Strings paths;
@@ -111,29 +132,35 @@ class DenseLaunch {
           terms.push_back(fmt::format("{},{},{}", term, paths.size() + first, paths.size() + first + count));
           most_paths = std::max(most_paths, count);
         }
-        paths.insert(paths.end(), own.begin(), own.end());
+        for (const auto& [coefficient, a, unwoven_offset, b] : own) {
+          paths.push_back(fmt::format("{},{},{},{},{}", coefficient, narrow ? unwoven_offset : a.offset,
+                                      narrow ? 1 : a.stride, b.offset, b.stride));
+        }
       }
       if (adds && !narrow && terms.size() == first_term) continue;
       for (std::int64_t column = 0; column < segment.size; column += side) {
         tiles.push_back(fmt::format("{},{},{},{},{},{}", segment.offset, segment.stride,
                                     std::min(side, segment.size - column), column, first_term, terms.size()));
-        if (24 * (tiles.size() + paths.size()) + 32 * terms.size() > kMostTableBytes) return std::nullopt;
+        if (24 * (tiles.size() + paths.size()) + 32 * terms.size() > dense::kMostTableBytes) return std::nullopt;
       }
     }
-    Params all{{"TABLE", fmt::format("{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"))},
+    Params all{{"TABLE", fmt::format("{}/{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"),
+                                     narrow ? weaves() : "0,1,1")},
                {"TILES", tiles.size()},
                {"MATH", call.math},
+               {"DEPTH_FIRST", depth_first_.value_or(false)},
                {"ADDS", adds}};
     if (narrow) {
       all.insert({{"A_WIDTH", a_->width()},
                   {"B_WIDTH", b_width()},
                   {"OUT_WIDTH", out_->width()},
+                  {"PACKED", is_packed_},
                   {"WHOLE_CHUNKS", has_whole_chunks_}});
     } else {
       const bool is_indexed = !call.polynomial.indices.empty();
       all.insert({{"MOST_PATHS", most_paths},
                   {"HAS_B", b_ != nullptr},
-                  {"DEPTH_FIRST", depth_first_},
+                  {"ORDERED", is_ordered()},
                   {"INDEX_T", is_indexed ? call.index_dtype : i64},
                   {"INDEXED", is_indexed}});
     }
@@ -150,25 +177,55 @@ class DenseLaunch {
       arguments[name] = operand != nullptr ? builder.address(operand->name) : Address();
       arguments[fmt::format("{}_stride", name)] = has_rows ? builder.tensor(operand->name).strides[0] : 0;
     }
+    if (!is_narrow(call)) arguments.merge(order_rows(builder, call));
     builder.launch(is_narrow(call) ? "narrow_product" : "dense_product", statics, arguments);
   }
 
  private:
+  bool is_ordered() const { return most_copies_ > dense::kFewCopies; }
+
+  std::string weaves() const {
+    Strings rows;
+    for (std::int64_t first = 0; const auto& [count, size, interleaved] : a_->blocks) {
+      rows.push_back(fmt::format("{},{},{}", first, interleaved ? count : 1, interleaved ? size : count * size));
+      first += count * size;
+    }
+    return join(rows, ";");
+  }
+
+  /// Brings together the rows in which a one-hot b has the same element. The results do not depend on the order.
+  Arguments order_rows(PlanBuilder& builder, const PolynomialCall& call) const {
+    if (!is_ordered()) return {{"order", Address()}, {"spans", Address()}};
+    const Expr rows = call.batch_size(builder, 0);
+    const Address spans = builder.buffer(i32, rows * 2);
+    const Address order = builder.buffer(i32, rows);
+    builder.launch("nonzero_spans", {{"T", call.math}},
+                   {{"spans", spans},
+                    {"values", builder.address(b_->name)},
+                    {"stride", builder.tensor(b_->name).strides[0]},
+                    {"rows", rows},
+                    {"width", b_->width()}});
+    builder.launch("order_rows", {}, {{"order", order}, {"keys", spans}, {"rows", rows}});
+    return {{"order", order}, {"spans", spans}};
+  }
+
   const Operand* out_;
   const Operand* a_;
   const Operand* weight_;
   const Operand* b_;
-  bool depth_first_ = false;
+  std::optional<bool> depth_first_;
+  bool is_packed_ = true;
   bool has_whole_chunks_ = true;
   std::int64_t most_copies_ = 1;
-  std::vector<std::map<std::string, Strings>> terms_;  // For each segment of out, the paths of each term.
+  std::vector<std::map<std::string, std::vector<DensePath>>>
+      terms_;  // For each segment of out, the paths of each term.
 };
 
 /// None if the output is not dense, or too narrow to gain.
 std::vector<DenseLaunch> launches_for(const PolynomialCall& call, const Operand& out) {
   const Polynomial& polynomial = call.polynomial;
-  const auto fits = [&](const Operand& each) { return each.dtype == call.math && each.width() < kWidestDense; };
-  if (!is_batched(out) || !fits(out)) return {};
+  const auto fits = [&](const Operand& each) { return dense::fits(call, each); };
+  if (!dense::is_batched(out) || !fits(out)) return {};
   std::vector<DenseLaunch> launches;
   bool gains = false;
   for (const Product& product : polynomial.products) {
@@ -183,7 +240,7 @@ std::vector<DenseLaunch> launches_for(const PolynomialCall& call, const Operand&
     const auto known = std::ranges::find_if(launches, [&](const auto& each) { return each.reads(a, weight, b); });
     (known != launches.end() ? *known : launches.emplace_back(out, a, weight, b)).add(product, *form);
     gains = gains || std::min(extent_of(product, product.output.modes[0]),
-                              extent_of(product, product.inputs[form->a].modes[0])) >= kNarrowestDense;
+                              extent_of(product, product.inputs[form->a].modes[0])) >= dense::kNarrowest;
   }
   return gains ? launches : std::vector<DenseLaunch>();
 }
@@ -211,7 +268,7 @@ PolynomialCall plan_dense_outputs(PlanBuilder& builder, const PolynomialCall& ca
   }
   Strings kept = names_of(polynomial.inputs);
   for (const Operand& out : polynomial.outputs) {
-    if (!plan_dense_output(builder, call, out)) kept.push_back(out.name);
+    if (!plan_dense_output(builder, call, out) && !plan_outer_output(builder, call, out)) kept.push_back(out.name);
   }
   PolynomialCall rest = call;
   if (kept.size() < polynomial.inputs.size() + polynomial.outputs.size())

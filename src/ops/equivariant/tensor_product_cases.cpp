@@ -63,6 +63,7 @@ std::vector<OpCase> dense_cases() {
   const std::string full = "paths=full shared_weight=1 signs=e3nn_0_5 ";
   const std::string narrow = full + "a_irreps=32x0e+32x1o+32x2e b_irreps=0e+1o+2e out_irreps=32x0e+32x1o+32x2e ";
   const std::string wide = full + "a_irreps=100x0e+72x1o b_irreps=7x0e+1o out_irreps=130x0e+17x1o+8x3e ";
+  const std::string by_element = full + "a_irreps=16x0e+18x1o b_irreps=17x0e out_irreps=20x0e+16x1o ";
   return listed_cases({
       with(narrow, "rows=203 dtype=f32"),
       with(narrow, "rows=70 dtype=f32 layout=ir_mul accumulate=1", {{"weight", shifted()}, {"a", unaligned()}}),
@@ -70,6 +71,9 @@ std::vector<OpCase> dense_cases() {
       with(wide, "rows=131 dtype=f32", {{"a", padded()}, {"out", unaligned()}}),
       with(wide, "rows=65 dtype=f64 layout=ir_mul accumulate=1"),
       with(wide, "rows=0 dtype=f32"),
+      with(by_element, "rows=4203 dtype=f32"),  // The rows are ordered in two windows.
+      with(by_element, "rows=150 dtype=f64 layout=ir_mul accumulate=1", {{"b", padded()}}),
+      with("a_irreps=70x0e+64x1o+8x2e out_irreps=66x0e+80x1o paths=linear shared_weight=1 ", "rows=700 dtype=f32"),
   });
 }
 

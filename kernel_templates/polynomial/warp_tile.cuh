@@ -1,7 +1,7 @@
 // One warp's quarter of a tile of 64 by 64 sums.
 #pragma once
 
-#include "polynomial/dense_terms.cuh"
+#include "polynomial/dense_multiply.cuh"
 
 namespace warpkiln::dense {
 
