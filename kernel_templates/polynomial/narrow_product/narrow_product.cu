@@ -159,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   float* first_sum = held + own_row * kPitchOfOut + tile.offset + (tile.first + 2 * own_k) * tile.stride;
 #pragma unroll
   for (int n = 0; n < 8; ++n, first_sum += tile.stride) {
-    if (!PACKED && 2 * own_k + n >= tile.count) break;
+    if (2 * own_k + n >= tile.count) break;
 #pragma unroll
     for (int row = 0; row < 4; ++row) first_sum[8 * row * kPitchOfOut] = sums[row / 2][n % 4][row % 2 * 2 + n / 4];
   }

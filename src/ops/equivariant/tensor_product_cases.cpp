@@ -68,6 +68,8 @@ std::vector<OpCase> dense_cases() {
       with(narrow, "rows=203 dtype=f32"),
       with(narrow, "rows=70 dtype=f32 layout=ir_mul accumulate=1", {{"weight", shifted()}, {"a", unaligned()}}),
       with(narrow, "rows=70 dtype=f64"),
+      // No path reaches the first entry of out, and the second of a starts at an odd place.
+      with(full, "a_irreps=1x3o+32x1o b_irreps=0e out_irreps=5x2e+32x1o rows=45 dtype=f32"),
       with(wide, "rows=131 dtype=f32", {{"a", padded()}, {"out", unaligned()}}),
       with(wide, "rows=65 dtype=f64 layout=ir_mul accumulate=1"),
       with(wide, "rows=0 dtype=f32"),
