@@ -116,6 +116,7 @@ struct SoftmaxOutputs {
   float* lse;
   float* maximum;
   float2* statistics;
+  bool exact_maximum = false;  // Else the statistics are the log-sum-exp and what its rounding lost, for any shift.
 
   template <bool SUMS_BY_PRODUCT>
   WARPKILN_INLINE void write(const Softmax<SUMS_BY_PRODUCT>& softmax, const Own& own, AttentionSize size) const {
@@ -125,9 +126,10 @@ struct SoftmaxOutputs {
       const i64 query = own.query(size, half);
       const bool no_key = softmax.sum[half] == 0;
       const float2 both = no_key ? float2{} : float2{softmax.maximum[half], __log2f(softmax.sum[half])};
-      if (statistics != nullptr) statistics[query] = both;
+      const float total = both.x + both.y;
+      if (statistics != nullptr) statistics[query] = exact_maximum ? both : float2{total, both.x - total + both.y};
       if (maximum != nullptr) maximum[query] = no_key ? -infinity() : both.x * (1 / kLog2E);
-      if (lse != nullptr) lse[query] = no_key ? -infinity() : (both.x + both.y) * (1 / kLog2E);
+      if (lse != nullptr) lse[query] = no_key ? -infinity() : total * (1 / kLog2E);
     }
   }
 };

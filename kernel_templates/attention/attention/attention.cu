@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         softmax[row].weighted[index + 1] *= sigmoid(pair.y);
       }
       own.store(WARPKILN_HEADS(o), softmax[row].weighted);
-      SoftmaxOutputs{lse, maximum, statistics}.write(softmax[row], own, inputs.size);
+      SoftmaxOutputs{lse, maximum, statistics, EXACT_MAXIMUM}.write(softmax[row], own, inputs.size);
     }
   }
 }

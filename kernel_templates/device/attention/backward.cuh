@@ -1,44 +1,17 @@
-// Attention's gradients, in three passes that each own what they sum, so that none needs atomics. With p the softmax:
-//
-//   grad_t = p (grad_o v^T - delta), delta = grad_o . o, and zero where a logit was replaced
-//   grad_q = scale grad_t k;  grad_k = scale grad_t^T q;  grad_v = p^T grad_o;  grad_bias = the sum of grad_t over rows
-//
-// The pass over queries comes first, and leaves each query's statistics for the others. Since o was rounded, its delta
-// is a little too small or large, by just what its grad_t sums to. The others get the corrected delta, and grad_q is
-// corrected by that sum times the mean key, p k. Otherwise whatever the keys have in common would swamp it.
+// Attention's gradients on any GPU, in three passes that each own what they sum, so that none needs atomics.
 #pragma once
 
-#include "device/attention/logits.cuh"
-#include "device/attention/sweep.cuh"
+#include "device/attention/gradient_rows.cuh"
 
 namespace warpkiln {
 
-template <class S>
-struct AttentionGradients {
-  using T = typename S::Element;
-
-  Heads<const T> o;
-  Heads<const T> grad_o;
-  const float2* saved;
-  QueryStatistics* statistics;
-  Heads<const float> streamed_statistics;
-  Heads<T> first;   // grad_q or grad_k; either of these may be null.
-  Heads<T> second;  // grad_v
-};
-
-/// For a warp that owns queries: turns `sums` from q k^T into p times the softmax's sum, and `grads` from grad_o v^T
-/// into grad_t.
+/// `weigh_logits`, from the products q k^T and with the mask.
 template <class S>
 WARPKILN_INLINE void to_logit_gradients(typename S::Logits& sums, typename S::Logits& grads,
                                         const typename S::Logits& bias, float scale, const TileMask<S>& mask,
                                         const QueryStatistics (&queries)[2]) {
   mask.add_terms(sums, scale, bias);
-#pragma unroll
-  for (int index = 0; index < S::kTile / 2; ++index) {
-    const QueryStatistics& query = queries[half_of_sum(index)];
-    sums[index] = fast_exp2(sums[index] - query.maximum);
-    grads[index] = sums[index] * fmaf(grads[index], query.share, -query.shared_delta);
-  }
+  weigh_logits<S>(sums, grads, queries);
   mask.replace_masked(grads, 0);
   mask.replace_absent(grads, 0);
 }
@@ -47,19 +20,8 @@ template <class S, int ROWS, int STAGES>
 struct QueriesPass {
   using Loop = Sweep<S, ROWS, STAGES, false>;
   using Product = typename S::Product;
-  using T = typename S::Element;
+  using Row = QueryRow<S>;
   static constexpr int kSharedBytes = Loop::kSharedBytes;
-
-  struct Row {
-    typename S::Tokens q;
-    typename S::Tokens grad_o;
-    QueryStatistics queries[2];
-    float delta[2];
-    float shortfall[2] = {};  // Of delta: this lane's part.
-    typename S::Mask mask;
-    typename S::Channels grad_q = {};
-    typename S::Channels weighted_keys = {};
-  };
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     Loop loop(inputs, inputs.k, inputs.v);
@@ -73,7 +35,7 @@ struct QueriesPass {
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) prefetch(loop.tokens(next, row), inputs, gradients);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) open(rows[row], o[row]);
+      for (int row = 0; row < ROWS; ++row) rows[row].open(o[row]);
 
 #pragma unroll 1
       for (int key = 0; key < inputs.size.keys; key += S::kTile) {
@@ -94,14 +56,7 @@ struct QueriesPass {
           to_logit_gradients<S>(sums, grads, bias, inputs.scale, masks[row], rows[row].queries);
           masks[row].replace_masked(sums, 0);
           masks[row].replace_absent(sums, 0);
-#pragma unroll
-          for (int index = 0; index < S::kTile / 2; ++index) rows[row].shortfall[half_of_sum(index)] += grads[index];
-          typename S::Weights weights;
-          typename S::Weights grad_logits;
-          Product::chain(weights, sums);
-          Product::chain(grad_logits, grads);
-          Product::template start<true>(rows[row].weighted_keys, weights, stage.first(row), true);
-          Product::template start<true>(rows[row].grad_q, grad_logits, stage.first(row), true);
+          rows[row].start_sums(sums, grads, stage.first(row));
         }
 #pragma unroll
         for (Row& row : rows) Product::finish(row.grad_q, row.weighted_keys);
@@ -110,23 +65,18 @@ struct QueriesPass {
 
       const auto finished = loop.item_again(number);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(finished, row), inputs, gradients);
+      for (int row = 0; row < ROWS; ++row) rows[row].close(loop.tokens(finished, row), inputs, gradients);
     }
   }
 
  private:
-  /// Starts all of a row's loads. For now `share` holds the log of the sum.
+  /// Starts all of a row's loads.
   static WARPKILN_INLINE void request(Row& row, typename S::Tokens& o, const OwnTokens<S>& own,
                                       const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     own.load(row.q, inputs.q);
     own.load(row.grad_o, gradients.grad_o);
     own.load(o, gradients.o);
-    row.mask = inputs.masks.of(own.index, inputs.size);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float2 saved = own.exists(half) ? gradients.saved[own.query(inputs.size, half)] : float2{};
-      row.queries[half] = {saved.x, saved.y};
-    }
+    row.request(own, inputs, gradients);
   }
 
   static WARPKILN_INLINE void prefetch(const OwnTokens<S>& own, const typename S::Inputs& inputs,
@@ -134,68 +84,16 @@ struct QueriesPass {
     own.prefetch(inputs.q);
     own.prefetch(gradients.o);
     own.prefetch(gradients.grad_o);
-    if (own.exists(lane_id() % 2)) prefetch_to_l2(gradients.saved + own.query(inputs.size, lane_id() % 2));
-  }
-
-  static WARPKILN_INLINE void open(Row& row, const typename S::Tokens& o) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float delta = 0;
-#pragma unroll
-      for (int side = 0; side < sizeof(o) / 8; ++side) {
-        const auto element = [&](const typename S::Tokens& tokens, int index) {
-          return unpack<T>(tokens[side / 2][side % 2 * 2 + half], index);
-        };
-#pragma unroll
-        for (int index = 0; index < Piece<T>::kPerWord; ++index)
-          delta += element(o, index) * element(row.grad_o, index);
-      }
-      row.delta[half] = quad_sum(delta);
-      const float share = fast_exp2(-row.queries[half].share);
-      row.queries[half] = {row.queries[half].maximum, share, 0, share * row.delta[half]};
-    }
-    OwnTokens<S>::ready(row.q);
-    OwnTokens<S>::ready(row.grad_o);
-  }
-
-  static WARPKILN_INLINE void close(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs,
-                                    const AttentionGradients<S>& gradients) {
-    float correction[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const QueryStatistics& query = row.queries[half];
-      const float shortfall = quad_sum(row.shortfall[half]);
-      const float delta = row.delta[half] + shortfall;
-      correction[half] = -shortfall * query.share;
-      if (own.exists(half) && lane_id() % 4 == 0) {
-        gradients.statistics[own.query(inputs.size, half)] = {query.maximum, query.share, delta, query.share * delta};
-      }
-    }
-#pragma unroll
-    for (int index = 0; index < S::kPadded / 2; ++index) {
-      row.grad_q[index] =
-          inputs.scale * fmaf(correction[half_of_sum(index)], row.weighted_keys[index], row.grad_q[index]);
-    }
-    if (gradients.first.data != nullptr) own.store(gradients.first, row.grad_q);
+    Row::prefetch(own, inputs.size, gradients);
   }
 };
 
-/// Queries that do not exist have zeros for grad_o and delta, and so add nothing.
 template <class S, int ROWS, int STAGES>
 struct KeysPass {
   using Loop = Sweep<S, ROWS, STAGES, true>;
   using Product = typename S::Product;
+  using Row = KeyRow<S>;
   static constexpr int kSharedBytes = Loop::kSharedBytes;
-
-  struct Row {
-    typename S::Tokens k;
-    typename S::Tokens v;
-    bool present[2];
-    bool kept[2];
-    float term[2];
-    typename S::Channels grad_k = {};
-    typename S::Channels grad_v = {};
-  };
 
   static WARPKILN_INLINE void run(const typename S::Inputs& inputs, const AttentionGradients<S>& gradients) {
     Loop loop(inputs, inputs.q, gradients.grad_o, gradients.streamed_statistics);
@@ -223,7 +121,7 @@ struct KeysPass {
 
       const auto finished = loop.item_again(number);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row) close(rows[row], loop.tokens(finished, row), inputs.scale, gradients);
+      for (int row = 0; row < ROWS; ++row) rows[row].close(loop.tokens(finished, row), inputs.scale, gradients);
     }
   }
 
@@ -231,14 +129,7 @@ struct KeysPass {
   static WARPKILN_INLINE void open(Row& row, const OwnTokens<S>& own, const typename S::Inputs& inputs) {
     own.load(row.k, inputs.k);
     own.load(row.v, inputs.v);
-    const auto mask = inputs.masks.of(own.index, inputs.size);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int key = own.upper + 8 * half;
-      row.present[half] = key < mask.limit;
-      row.kept[half] = row.present[half] && (mask.kept(key) >> key % 32 & 1) != 0;
-      row.term[half] = S::kMasking == Masking::add && row.present[half] ? mask.term(key) : 0.0F;
-    }
+    row.read_mask(own, inputs);
     own.ready(row.k);
     own.ready(row.v);
   }
@@ -251,33 +142,8 @@ struct KeysPass {
     Product::start(grads, row.v, stage.second(position), false);
     Product::finish(sums, grads);
     read_bias<S, true>(bias, stage.bias(), warp_token);
-#pragma unroll
-    for (int index = 0; index < S::kTile / 2; ++index) {
-      const auto words = shared_at<Piece<float>>(stage.statistics(position) + 16 * column_of_sum(index));
-      const QueryStatistics query{words[0], words[1], words[2]};
-      float logit = fmaf(sums[index], scale * kLog2E, bias[index]);
-      if constexpr (S::kMasking == Masking::add) logit += row.term[half_of_sum(index)];
-      if constexpr (S::kMasking == Masking::replace) logit = row.kept[half_of_sum(index)] ? logit : kMaskedLogit;
-      sums[index] = fast_exp2(logit - query.maximum) * query.share;
-      grads[index] = sums[index] * (grads[index] - query.delta);
-    }
-    typename S::Weights weights;
-    typename S::Weights grad_logits;
-    Product::chain(weights, sums);
-    Product::chain(grad_logits, grads);
-    Product::template start<true>(row.grad_v, weights, stage.second(position), true);
-    Product::template start<true>(row.grad_k, grad_logits, stage.first(position), true);
-  }
-
-  static WARPKILN_INLINE void close(Row& row, const OwnTokens<S>& own, float scale,
-                                    const AttentionGradients<S>& gradients) {
-#pragma unroll
-    for (int index = 0; index < S::kPadded / 2; ++index) {
-      row.grad_k[index] = row.kept[half_of_sum(index)] ? scale * row.grad_k[index] : 0.0F;
-      row.grad_v[index] = row.present[half_of_sum(index)] ? row.grad_v[index] : 0.0F;
-    }
-    if (gradients.first.data != nullptr) own.store(gradients.first, row.grad_k);
-    if (gradients.second.data != nullptr) own.store(gradients.second, row.grad_v);
+    row.weigh(sums, grads, bias, scale, stage.statistics(position));
+    row.start_sums(sums, grads, stage.first(position), stage.second(position));
   }
 };
 

@@ -55,6 +55,25 @@ bool suits_samples(const PlanBuilder& builder) {
   return uses_hopper(builder) && element_bytes(builder) == 2 && width % 16 == 0 && width <= 64;
 }
 
+/// Wider heads leave registers for too few rows, and each row's gradient of the bias would go through memory.
+bool suits_two_passes(const PlanBuilder& builder, const Attention& job) {
+  return uses_hopper(builder) && element_bytes(builder) == 2 && integer_of(builder.statics(), "D") <= 32 &&
+         job.many_rows && job.masking != "add";
+}
+
+/// Of the pass that sums the gradients of the keys and the bias together.
+constexpr std::int64_t kKeysOfBlock = 128;
+
+/// How many blocks share the rows of one part of the bias: enough to fill the GPU, but none with so few rows that its
+/// sums cost more than it does.
+Expr row_slices(const PlanBuilder& builder, const Attention& job, bool two_passes) {
+  const Expr matrices = job.batch * builder.size("H");
+  const Expr blocks = max(1, two_passes ? matrices * ceil_div(job.keys, kKeysOfBlock)
+                                        : matrices * ceil_div(job.queries, 128) * ceil_div(job.keys, 64));
+  const Expr waves = two_passes ? choose(4 * blocks <= builder.sm_count(), 1, 4) : 6;
+  return max(1, min(job.rows / 8, waves * builder.sm_count() / blocks));
+}
+
 Expr query_count(const PlanBuilder& builder, const Attention& job) {
   return job.batch * job.rows * builder.size("H") * job.queries;
 }
@@ -116,10 +135,9 @@ void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
 
 Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
   pack_mask(builder, usual_form(*this));
-  // Enough slices of the rows for several waves of blocks, but none so short that its sums cost more than it does.
+  const bool two_passes = suits_two_passes(builder, *this);
   const Expr matrices = batch * builder.size("H");
-  const Expr tiles = max(1, matrices * ceil_div(queries, 128) * ceil_div(keys, 64));
-  Parts parts{max(1, min(rows / 8, 6 * builder.sm_count() / tiles)), matrices * queries * round_up(keys, 8)};
+  Parts parts{row_slices(builder, *this, two_passes), matrices * queries * round_up(keys, 8)};
   if (gradients.wants_bias) parts.reserve(builder);
   const Address query_statistics = builder.buffer(f32, 4 * query_count(builder, *this));
 
@@ -129,20 +147,26 @@ Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
   arguments.insert({{"saved", gradients.statistics},
                     {"statistics", query_statistics},
                     {"statistics_map", query_statistics},
+                    {"running_sums", Address()},
                     {"slices", parts.slices}});
   const auto pass = [&](const std::string& name, const Strided& first, const Strided& second) {
     Params statics = common_statics(builder, *this);
     statics["PASS"] = name;
+    if (two_passes) statics.erase("WGMMA");
     arguments["new_statistics"] = name == "queries" ? query_statistics : Address();
-    arguments["parts"] = name == "bias" ? parts.address : Address();
+    arguments["parts"] = name.ends_with("bias") ? parts.address : Address();
     bind_heads(arguments, "first", first);
     bind_heads(arguments, "second", second);
-    builder.launch("attention_backward", statics, arguments);
+    builder.launch(two_passes ? "attention_backward_hopper" : "attention_backward", statics, arguments);
   };
   pass("queries", gradients.grad_q, {});
-  if (gradients.grad_k.address || gradients.grad_v.address) {
-    pass("keys", gradients.grad_k, gradients.grad_v);
+  if (two_passes && gradients.wants_bias) {
+    arguments["running_sums"] =
+        builder.buffer(f32, parts.slices * matrices * round_up(keys, kKeysOfBlock) * round_up(queries, 64));
+    pass("keys_and_bias", gradients.grad_k, gradients.grad_v);
+    return parts;
   }
+  if (gradients.grad_k.address || gradients.grad_v.address) pass("keys", gradients.grad_k, gradients.grad_v);
   if (gradients.wants_bias) pass("bias", {}, {});
   return parts;
 }

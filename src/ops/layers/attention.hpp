@@ -32,7 +32,7 @@ struct Attention {
     Address statistics{};
     Address lse{};
     Address maximum{};
-    bool only_for_backward = false;  // The caller never sees the statistics, so they need not hold the exact maximum.
+    bool only_for_backward = false;  // The statistics then hold the log-sum-exp, and what its rounding lost.
   };
   struct Gradients {
     Strided o;

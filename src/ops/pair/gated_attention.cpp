@@ -61,8 +61,21 @@ struct HeadNorm : RowNorm {
   Expr head_size;
 };
 
+/// Runs `input`, whose layers are the last of `count`. The outputs of those before them were saved.
+std::vector<Operand> project(PlanBuilder& builder, const GatedAttention& module, const Linear& input, std::size_t count,
+                             std::size_t saved, const Address& x, const Norm& norm = {}, const Address& spare = {}) {
+  const Columns made(builder, module.rows, input.part_width(), input.width());
+  input.run(builder, made.whole.address, x, module.rows, {}, norm, spare);
+  std::vector<Operand> all;
+  all.reserve(count);
+  for (std::size_t part = 0; part < count; ++part)
+    all.push_back(part < saved ? Operand{module.saved.projections.at(part), inner_width(builder)} : made[part - saved]);
+  return all;
+}
+
 /// Points the attention at q, k and v. Their norms work in place, unless `keep_inputs`.
-void take_projections(PlanBuilder& builder, GatedAttention& module, const Columns& projected, bool keep_inputs) {
+void take_projections(PlanBuilder& builder, GatedAttention& module, const std::vector<Operand>& projected,
+                      bool keep_inputs) {
   if (!projects(builder)) return;
   for (std::size_t part = 0; part < 2; ++part) {
     Operand rows = projected[part];
@@ -92,11 +105,24 @@ void GatedAttention::forward(PlanBuilder& builder, WeightPacker& packer, const s
   packer.launch();
 
   attention.bias = make_bias();
-  const Columns projected(builder, rows, input.part_width(), input.width());
-  input.run(builder, projected.whole.address, x, rows, {}, norm, builder.address("y"));
+  const std::vector<Operand> projected =
+      project(builder, *this, input, layers.size(), 0, x, norm, builder.address("y"));
+  const std::int64_t inner = inner_width(builder);
+  for (std::size_t part = 0; part < saved.projections.size(); ++part) {
+    const Address& copy = saved.projections.at(part);
+    if (copy)
+      copy_into(builder, copy, {projected[part].address, {projected[part].row_stride, 1}}, {rows, inner},
+                {rows, inner});
+  }
   take_projections(builder, *this, projected, false);
   const Operand gated = inner_buffer(builder, rows);
-  attention.forward(builder, {heads_of(gated), heads_of(projected[layers.size() - 1])});
+  const Attention::Outputs outputs{.o = heads_of(saved.o ? Operand{saved.o, inner} : gated),
+                                   .gate = saved.o ? Strided() : heads_of(projected.back()),
+                                   .statistics = saved.statistics,
+                                   .only_for_backward = true};
+  attention.forward(builder, outputs);
+  if (saved.o)
+    RowGate{RowGrid::flat(rows), inner, projected.back(), {saved.o, inner}}.forward(builder, gated.address, {});
   output.run(builder, builder.address("y"), gated.address, rows, residual ? x : Address());
 }
 
@@ -108,7 +134,7 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   std::vector<Layer> layers = input_layers(builder);
   const std::size_t gate = layers.size() - 1;
   const std::int64_t depth = std::ssize(layers) * inner + (bias.weight.empty() ? 0 : round_up(heads, 16));
-  const Linear input(packer, weights_of(builder, layers));
+  const Linear input(packer, weights_of(builder, saved.o ? std::vector{layers.back()} : layers));
   if (!bias.weight.empty()) layers.push_back({bias.weight, "", heads});
   const Linear to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
   const Weight output = Weight::of(builder, "w_o");
@@ -121,15 +147,17 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const bool normed = norm.kind != "none";
   const Address n = normed ? scratch(builder, rows * width) : x;
   if (normed) input_norm.forward(builder, plain(n), plain(x));
-  const Operand o = inner_buffer(builder, rows);
+  const Operand o = saved.o ? Operand{saved.o, inner} : inner_buffer(builder, rows);
   const Operand grad_o = inner_buffer(builder, rows);
-  const Columns projected(builder, rows, input.part_width(), input.width());
-  input.run(builder, projected.whole.address, n, rows);
+  const std::vector<Operand> projected = project(builder, *this, input, gate + 1, saved.o ? gate : 0, n);
   if (from_output) from_output->run(builder, grad_o.address, grad_y, rows);
   attention.bias = make_bias();
   take_projections(builder, *this, projected, true);
-  const Attention::Outputs saved = attention.outputs_for_backward(builder, heads_of(o));
-  attention.forward(builder, saved);
+  Attention::Outputs attended{.o = heads_of(o), .statistics = saved.statistics};
+  if (!saved.o) {
+    attended = attention.outputs_for_backward(builder, attended.o);
+    attention.forward(builder, attended);
+  }
 
   const Columns grads(builder, rows, inner, depth);
   const Layer output_layer{"w_o", "b_o", width};
@@ -148,8 +176,9 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
     if (projects(builder)) return heads_of(grads[part]);
     return as_samples(builder.given(name), attention.rows);
   };
-  const Parts parts = attention.backward(builder, {saved.o, saved.statistics, heads_of(grad_o), gradient(0, "grad_q"),
-                                                   gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
+  const Parts parts =
+      attention.backward(builder, {attended.o, attended.statistics, heads_of(grad_o), gradient(0, "grad_q"),
+                                   gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
   if (bias.wanted) bias.take(parts, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
     HeadNorm head_norm(builder, *this, part);
@@ -161,8 +190,8 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
 
   totals.add(layer_gradient_parts(builder, layers, grads[0], {n, width}, rows, width));
   if (!grad_x && !norm.wants_gradients()) return totals.launch(builder);
-  // In the place of o if that has room, so that it need not wait for the product that reads n.
-  const Address grad_n = !normed ? grad_x : inner >= width ? o.address : n;
+  // In the place of grad_o if that has room, so that it need not wait for the product that reads n.
+  const Address grad_n = !normed ? grad_x : inner >= width ? grad_o.address : n;
   to_input.run(builder, grad_n, grads.whole.address, rows, residual && !normed ? grad_y : Address());
   if (!normed) return totals.launch(builder);
   input_norm.backward(builder, plain(grad_x), plain(x), plain(grad_n), residual ? grad_y : Address(), totals);

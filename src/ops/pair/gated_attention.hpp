@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -23,6 +24,15 @@ struct GatedAttention {
   std::function<Strided(const Operand&)> heads_of{};
   /// Lacks its bias, and q, k and v if they are projected.
   Attention attention{};
+
+  /// What a forward leaves for its backward, all contiguous. A forward writes those that are not null, and a backward
+  /// takes all or none.
+  struct Saved {
+    std::array<Address, 3> projections{};  // q, k and v, before their norms.
+    Address o{};                           // Before the gate.
+    Address statistics{};
+  };
+  Saved saved{};
 
   /// The module's own launches. `make_bias` comes after the weights are packed, and may use y as spare memory.
   void forward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias);

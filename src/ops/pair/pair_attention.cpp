@@ -33,7 +33,7 @@ Attention attention_over_pairs(const PlanBuilder& builder) {
 }
 
 void attend_over_pairs(PlanBuilder& builder, const Address& o, const std::array<Address, 3>& planes,
-                       const Strided& bias) {
+                       const Strided& bias, const Address& statistics) {
   const auto heads = [&](const Address& plane) {
     return heads_of_pairs(builder, {plane, builder.size("H") * builder.size("D")});
   };
@@ -42,7 +42,7 @@ void attend_over_pairs(PlanBuilder& builder, const Address& o, const std::array<
   attention.k = heads(planes[1]);
   attention.v = heads(planes[2]);
   attention.bias = bias;
-  attention.forward(builder, {heads(o)});
+  attention.forward(builder, {.o = heads(o), .statistics = statistics, .only_for_backward = true});
 }
 
 }  // namespace warpkiln::detail

@@ -16,6 +16,6 @@ Strided heads_of_pairs(const PlanBuilder& builder, const Operand& rows);
 Attention attention_over_pairs(const PlanBuilder& builder);
 /// On what `PairStages::AttentionOpening` makes. `o` may be q.
 void attend_over_pairs(PlanBuilder& builder, const Address& o, const std::array<Address, 3>& planes,
-                       const Strided& bias);
+                       const Strided& bias, const Address& statistics = {});
 
 }  // namespace warpkiln::detail

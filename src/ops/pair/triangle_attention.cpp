@@ -116,6 +116,9 @@ OpDescription::Cases cases() {
   append(small, listed_cases({"Q=385 N=7 K=200 mask_dtype=bool", "Q=193 N=4 B=2 has_mask=false bias_dtype=f32",
                               "Q=260 N=3 K=70 D=64 H=2", "Q=40 N=5 K=3 D=8", "Q=9 N=2 K=0", "Q=70 N=5 K=300 scale=2",
                               "Q=70 N=5 K=300 scale=30 has_mask=false", "Q=200 N=3 K=130 scale=30 D=16"}));
+  // Several slices of the rows for the bias's gradient, each with several groups of rows, the last of them short.
+  append(small, listed_cases({"Q=150 N=43 K=140 H=2", "Q=70 N=27 K=260 H=1 B=2 D=24 has_lengths=true dtype=f16",
+                              "Q=97 N=35 K=33 H=3 D=16 has_mask=false bias_dtype=f32"}));
   for (const char* params : {"Q=72 N=3 B=2 backend=hopper", "Q=72 N=3 B=2 backend=portable"}) {
     OpCase expanded = listed_cases({params}).front();
     expanded.layouts = {

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numbers>
+
 #include "ops/described_ops.hpp"
 #include "ops/description/case_mixer.hpp"
 #include "ops/description/vocabulary.hpp"
@@ -10,7 +13,16 @@ namespace {
 
 using namespace reference;
 
+TensorSpec for_backward(const char* name, const std::string& doc, Strings shape = {"B", "L", "L", "H*D"}) {
+  TensorSpec spec = saved(optional(output(name, "For the backward: " + doc, std::move(shape))));
+  spec.differentiable = false;
+  return spec;
+}
+
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+  TensorSpec statistics = softmax_statistics({"B", "L", "H", "L", "2"});
+  statistics.doc = "For the backward: the log-sum-exp in base 2, and what its rounding lost";
+  statistics.fill = TensorSpec::Fill::logits;
   return {stream(activation("x", "The pairs", {"B", "L", "L", "C"})),
           weights("w_q", "Makes the queries", {"H*D", "C"}),
           weights("w_k", "Makes the keys", {"H*D", "C"}),
@@ -25,7 +37,13 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           bias("b_o", "Goes with w_o", {"C"}),
           gain("q_norm_weight", "Of the RMS norm of q", {"D"}),
           gain("k_norm_weight", "Of the RMS norm of k", {"D"}),
-          output("y", "The output", {"B", "L", "L", "C"})};
+          output("y", "The output", {"B", "L", "L", "C"}),
+          for_backward("q", "the queries, before their norm"),
+          for_backward("k", "the keys, before their norm"),
+          for_backward("v", "the values"),
+          for_backward("bias", "the bias of the logits, in base 2", {"B", "H", "L", "L"}),
+          for_backward("o", "the attention's output, before the gate"),
+          statistics};
 }
 
 void check(const Params& statics) {
@@ -40,14 +58,24 @@ double flops(const Params& params) {
          (amount(params, "C") * (5 * width + amount(params, "H")) + 2 * tokens * width);
 }
 
-Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
+/// Only the logit of a masked key is large enough to swallow the log of the sum.
+Array statistics_of(const Attended& attended) {
+  Array values({attended.maximum.size(), 2});
+  for (std::int64_t row = 0; row < values.rows(); ++row) {
+    const double largest = attended.maximum.values()[row];
+    const double log_sum = attended.log_sum.values()[row];
+    values.values()[2 * row] = (largest + log_sum) * std::numbers::log2e;
+    values.values()[2 * row + 1] = largest <= -1e9 ? log_sum * std::numbers::log2e : 0;
+  }
+  return values;
+}
+
+Array maths(Tape& tape, const Params& params, const std::string& result, const Grid& grid) {
   // All of this is the starting node's, on axes that the ending node swaps.
   const bool starting = text_of(params, "node") == "starting";
   const int first = starting ? 1 : 2;
   const int second = starting ? 2 : 1;
   const Pick batch{0, grid[0]};
-  const Pick rows{first, grid[starting ? 1 : 2]};
-  const Indices& queries = grid[starting ? 2 : 1];
   const double eps = real_of(params, "eps");
   const auto norm = [&](const Array& x) {
     return normalise(tape, x, {eps}, tape.read("norm_weight"), tape.read("norm_bias"));
@@ -59,16 +87,37 @@ Array maths(Tape& tape, const Params& params, const std::string& /*result*/, con
                : split;
   };
 
+  const auto bias_of = [&](const Indices& queries) {
+    const Array normed = norm(tape.read("x", {batch, {first, queries}, second, 3}));
+    return tape.select(linear(tape, normed, tape.read("w_bias")), {0, 3, 1, 2});
+  };
+  if (result == "q" || result == "k" || result == "v")
+    return linear(tape, norm(tape.read("x", {batch, {1, grid[1]}, {2, grid[2]}, 3})), tape.read("w_" + result));
+  if (result == "bias") {
+    const Array bias = tape.select(bias_of(grid[2]), {0, {1, grid[1]}, 2, 3});
+    Array in_base_2(bias.shape());
+    std::transform(bias.values(), bias.values() + bias.size(), in_base_2.values(),
+                   [](double value) { return value * std::numbers::log2e; });
+    return in_base_2;
+  }
+
+  const bool of_softmax = result == "statistics";
+  const Pick rows{first, grid[of_softmax || starting ? 1 : 2]};
+  const Indices& queries = grid[of_softmax ? 3 : starting ? 2 : 1];
   const Array x = tape.read("x", {batch, rows, {second, queries}, 3});
   const Array of_queries = norm(x);
   const Array of_keys = norm(tape.read("x", {batch, rows, second, 3}));
-  const Array logits = linear(tape, norm(tape.read("x", {batch, {first, queries}, second, 3})), tape.read("w_bias"));
-  const Array o =
-      attend(tape, {heads(of_queries, "q"), heads(of_keys, "k"), heads(of_keys, "v"), tape.select(logits, {0, 3, 1, 2}),
-                    attention_scale(params), tape.read("mask", {batch, rows, second})})
-          .o;
+  const Array bias = bias_of(queries);
+  const Attended attended = attend(tape, {heads(of_queries, "q"), heads(of_keys, "k"), heads(of_keys, "v"), bias,
+                                          attention_scale(params), tape.read("mask", {batch, rows, second})});
+  if (of_softmax) {
+    const Indices shape{std::ssize(grid[0]) * std::ssize(grid[1]), integer_of(params, "H"), std::ssize(queries), 2};
+    return tape.select(statistics_of(attended).reshaped(shape), {0, {1, grid[2]}, 2, 3});
+  }
   const Array gate = linear(tape, of_queries, tape.read("w_g"), tape.read("b_g"));
-  const Array gated = sigmoid_gate(tape, gate, merge_heads(tape, o).reshaped(gate.shape()));
+  const Array o = merge_heads(tape, attended.o).reshaped(gate.shape());
+  if (result == "o") return starting ? o : tape.select(o, {0, 2, 1, 3});
+  const Array gated = sigmoid_gate(tape, gate, o);
   const Array update = linear(tape, gated, tape.read("w_o"), tape.read("b_o"));
   const Array y = flag_of(params, "residual") ? add(tape, x, update) : update;
   return starting ? y : tape.select(y, {0, 2, 1, 3});
@@ -107,6 +156,16 @@ OpDescription::Cases cases() {
   // The fused projections, at widths that fill no tile.
   append(small, listed_cases({"L=35 B=2 C=72 H=5 D=24 node=ending has_b_g=true has_b_o=true", "L=21 C=8 H=16 D=8",
                               "L=50 C=120 H=1 D=8 dtype=f16 residual=true backend=portable"}));
+  // Training, on the fused path and off it.
+  for (const std::string problem :
+       {"L=136 residual=true", "L=67 B=2 node=ending has_b_g=true has_b_o=true", "L=72 dtype=f16 has_mask=false",
+        "L=35 C=72 H=5 D=24 backend=portable", "L=40 dtype=f32 precision=bf16 weight_dtype=bf16 residual=true",
+        "L=21 dtype=f32", "L=33 D=16 norm_qk=true has_q_norm_weight=true node=ending", "L=19 C=256 H=4 D=64", "L=0"}) {
+    const std::string saving =
+        problem + " has_q=true has_k=true has_v=true has_bias=true has_o=true has_statistics=true";
+    append(small, listed_cases({saving.c_str()}));
+  }
+  append(small, listed_cases({"L=20 has_q=true", "L=20 has_statistics=true norm_qk=true"}));
   return {small, large_cases("L=385 node=ending residual=true", "L=4096", "L=4100 node=ending")};
 }
 

@@ -13,8 +13,13 @@ using Phase = PlanBuilder::Phase;
 Expr is_aligned(const OpScope& scope) { return all_contiguous(scope, {"x", "grad_y"}); }
 
 std::vector<Requirement> requirements(const OpScope& scope) {
-  return usual_requirements(scope,
-                            pair_grid(scope).rows() * (flag_of(scope.statics(), "norm_qk") ? scope.size("H") : 1));
+  std::vector<Requirement> all =
+      usual_requirements(scope, pair_grid(scope).rows() * (flag_of(scope.statics(), "norm_qk") ? scope.size("H") : 1));
+  for (const std::string name : {"q", "k", "v", "o", "statistics"}) {
+    if (scope.given(name))
+      all.push_back({all_contiguous(scope, {name}), name + " must be contiguous, and aligned to 16 bytes"});
+  }
+  return all;
 }
 
 PairStages opening(const PlanBuilder& builder) {
@@ -48,19 +53,25 @@ class AttentionBlock {
     }
     module_.heads_of = [&builder](const Operand& rows) { return heads_of_pairs(builder, rows); };
     module_.attention = attention_over_pairs(builder);
+    module_.saved = {{builder.address("q"), builder.address("k"), builder.address("v")},
+                     builder.address("o"),
+                     builder.address("statistics")};
   }
 
   void forward() {
     if (can_fuse(builder_)) return fused_forward();
-    module_.forward(builder_, packer_, bias_maker(builder_.address("y")));
+    module_.forward(builder_, packer_, [this, make = bias_maker(builder_.address("y"))] { return save_bias(make()); });
   }
 
   void backward() {
     const auto take = [this](const Parts& parts, const Operand& grads) {
       LogitGradients::of(builder_, grid_, parts).gather(builder_, grid_, pairs(grads));
     };
-    module_.backward(builder_, packer_, bias_maker(wanted(builder_, "x")), {true, "w_bias", take},
-                     readable(builder_, "grad_y", builder_.variant("aligned")).address, wanted(builder_, "x"));
+    // Unless L is a multiple of 8, the rows of a saved bias are not aligned. It is small, so it is always copied.
+    const auto saved_bias = [this] { return readable(builder_, "bias", false); };
+    module_.backward(builder_, packer_, module_.saved.o ? saved_bias : bias_maker(wanted(builder_, "x")),
+                     {true, "w_bias", take}, readable(builder_, "grad_y", builder_.variant("aligned")).address,
+                     wanted(builder_, "x"));
   }
 
  private:
@@ -72,7 +83,15 @@ class AttentionBlock {
     };
   }
 
-  /// One kernel before the attention, which overwrites q, and one after it.
+  Strided save_bias(const Strided& bias) {
+    if (const auto out = builder_.given("bias"))
+      copy_into(builder_, out->address, bias, out->shape, {grid_.outer, grid_.inner});
+    return bias;
+  }
+
+  Address saved_or_scratch(const Address& saved) { return saved ? saved : scratch(builder_, grid_.rows() * inner_); }
+
+  /// One kernel before the attention, which overwrites q unless that is saved, and one after it.
   void fused_forward() {
     PairStages before = opening(builder_);
     PairStages after = closing(builder_);
@@ -81,11 +100,13 @@ class AttentionBlock {
     packer_.launch();
     before.x = after.x = module_.x;
     PairStages::AttentionOpening& made = *before.attention_opening;
-    for (Address& plane : made.planes) plane = scratch(builder_, grid_.rows() * inner_);
+    const GatedAttention::Saved& saved = module_.saved;
+    for (std::size_t part = 0; part < made.planes.size(); ++part)
+      made.planes.at(part) = saved_or_scratch(saved.projections.at(part));
     made.bias = reserve_attention_bias(builder_, grid_);
     before.launch(builder_);
-    attend_over_pairs(builder_, made.planes[0], made.planes, made.bias);
-    after.closing->operand = made.planes[0];
+    after.closing->operand = saved.o || saved.projections[0] ? saved_or_scratch(saved.o) : made.planes[0];
+    attend_over_pairs(builder_, after.closing->operand, made.planes, save_bias(made.bias), saved.statistics);
     after.launch(builder_, true);
   }
 
@@ -100,7 +121,7 @@ class AttentionBlock {
 }  // namespace
 
 Planner forward_planner() {
-  return {gated_attention_templates({"attention_hopper", "pair_stages"}, false),
+  return {gated_attention_templates({"attention_hopper", "pair_stages", "gate_rows"}, false),
           {{"aligned", is_aligned}},
           requirements,
           [](PlanBuilder& builder) { AttentionBlock(builder, Phase::prepare).forward(); },
@@ -108,7 +129,7 @@ Planner forward_planner() {
 }
 
 Planner backward_planner() {
-  return {gated_attention_templates({"attention_hopper"}, true),
+  return {gated_attention_templates({"attention_hopper", "attention_backward_hopper"}, true),
           {{"aligned", is_aligned}},
           requirements,
           [](PlanBuilder& builder) { AttentionBlock(builder, Phase::run).backward(); }};

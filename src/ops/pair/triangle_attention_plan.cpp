@@ -65,7 +65,8 @@ Planner forward_planner() {
 }
 
 Planner backward_planner() {
-  return {{"attention_backward", "attention", "attention_hopper", "attention_mask", "gather_logits", "copy_strided"},
+  return {{"attention_backward", "attention_backward_hopper", "attention", "attention_hopper", "attention_mask",
+           "gather_logits", "copy_strided"},
           {{"aligned", heads_are_aligned}, {"bias_aligned", bias_is_aligned}},
           requirements,
           backward};
