@@ -147,9 +147,9 @@ struct Products {
     park<true>(first, second, row);
     Product::start(sums, first, stage.first(row), false);
     Product::start(grads, second, stage.second(row), false);
-    if (HOLDS_BIAS && row == 0) read_bias<Shape, OWNS_KEYS>(bias, stage.bias(), 16 * warp_id());
+    if (HOLDS_BIAS && row == 0) read_bias<Shape, OWNS_KEYS>(bias, stage.bias(), threadIdx.x / 32 * 16);
     Product::finish(sums, grads);
-    if (!HOLDS_BIAS) read_bias<Shape, OWNS_KEYS>(bias, stage.bias(), 16 * warp_id());
+    if (!HOLDS_BIAS) read_bias<Shape, OWNS_KEYS>(bias, stage.bias(), threadIdx.x / 32 * 16);
   }
 };
 

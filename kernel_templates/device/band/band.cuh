@@ -102,6 +102,7 @@ struct Band {
     for (int half = 0; half < 2; ++half) load_row(half, rows.of[half], rows.of[half] != nullptr);
   }
 
+  template <int STRIDE = WIDTH>
   WARPKILN_INLINE void store(T* matrix, LaneRowNumbers rows) const {
 #pragma unroll
     for (int index = 0; index < kSteps; ++index) {
@@ -110,7 +111,7 @@ struct Band {
       if (rows.of[half] < 0 || !holds(step, 0)) continue;
       const Piece<T> piece{
           {steps[step][half], steps[step][2 + half], steps[step + 1][half], steps[step + 1][2 + half]}};
-      piece.store(rows.address<WIDTH>(matrix, half) + piece_column<T>(step / 2));
+      piece.store(rows.address<STRIDE>(matrix, half) + piece_column<T>(step / 2));
     }
   }
 

@@ -2,7 +2,7 @@
 //
 //   grad_w = grad_g^T u;  grad_x = residual + the norm's backward of grad_g w
 //
-// With GATED, y = (sigmoid(g) * o) w_o^T. The groups then hold o, which becomes its own gradient; grad_g is made here
+// With GATED, y = (sigmoid(g) * o) w_o^T. The groups then hold o, whose gradient is laid out alike; grad_g is made here
 // from grad_y, and so is grad_w_o.
 //
 // A persistent block takes 64 rows at a time through a ring of stages. For the norm, eight threads hold the pieces of a
@@ -187,11 +187,11 @@ WARPKILN_INLINE void share_tiles() {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
-    project_groups_backward(T* grad_x, float* weight_parts, float* norm_parts, T* y, i64 y_batch_stride,
-                            i64 y_outer_stride, i64 y_inner_stride, i64 y_group_stride, const T* x, i64 x_batch_stride,
-                            i64 x_outer_stride, i64 x_inner_stride, const T* beside, const T* weights,
-                            const T* out_weights, const PARAM_T* norm_weight, const PARAM_T* norm_bias, float eps,
-                            u32 rows, u32 outer, u32 inner) {
+    project_groups_backward(T* grad_x, float* weight_parts, float* norm_parts, T* grad_o, const T* y,
+                            i64 y_batch_stride, i64 y_outer_stride, i64 y_inner_stride, i64 y_group_stride, const T* x,
+                            i64 x_batch_stride, i64 x_outer_stride, i64 x_inner_stride, const T* beside,
+                            const T* weights, const T* out_weights, const PARAM_T* norm_weight,
+                            const PARAM_T* norm_bias, float eps, u32 rows, u32 outer, u32 inner) {
   follow_earlier_kernels();
   const RowLayout layout{{rows, outer, inner, outer, inner},
                          {x_batch_stride, x_outer_stride, x_inner_stride},
@@ -268,7 +268,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
 #pragma unroll
         for (int tile = 0; tile < TILES; ++tile) {
           const Piece<T> piece = piece_at(grad_o_of(tile), row);
-          if (place.exists && RowLayout::column(tile) < N) piece.store(y + layout.in_groups(place, tile));
+          if (place.exists && RowLayout::column(tile) < N) piece.store(grad_o + layout.in_groups(place, tile));
         }
       });
     }

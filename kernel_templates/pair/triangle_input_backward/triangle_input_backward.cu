@@ -1,5 +1,6 @@
-// The backward of triangle_input, from the gradient of its output, [channel, row]. A row of `grads` gets the gradients
-// of the gates' logits and of the values, N of each; after those it already has that of the output's gate. All three
+// The backward of triangle_input for the rows from `begin` to `end`, from the gradient of its output, [channel, row].
+// For the weights' gradients it writes n = LN(x) and `grads`, which both start at `begin`. A row of `grads` gets the
+// gradients of the gates' logits and of the values, N of each, and then a copy of that of the output's gate. All three
 // go back through their weights and the norm. A block's row of `parts` has its sums for the norm's weight and bias.
 #include "common/band_sums.cuh"
 #include "pair/turned_channels.cuh"
@@ -19,6 +20,7 @@ struct IncomingRing {
   Incoming stages;
   const T* grad_out;
   u32 rows;
+  u32 end;
   u32 row;
   u32 row_step;
   u32 loaded = 0;
@@ -26,7 +28,8 @@ struct IncomingRing {
   /// Into the stage that was read last, which all of the warpgroup must be done with.
   WARPKILN_INLINE void load_next() {
     const int channel = loaded % kChunks * CHUNK;
-    if (row < rows) stages[loaded % STAGES].start_loading({grad_out + i64{channel} * rows + row, rows, N - channel});
+    const int place = SWAPPED ? (channel + N / 2) % N : channel;
+    if (row < end) stages[loaded % STAGES].start_loading({grad_out + i64{place} * rows + row, rows, N - channel});
     commit_async_copies();
     if (++loaded % kChunks == 0) row += row_step;
   }
@@ -34,10 +37,11 @@ struct IncomingRing {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_input_backward(T* grad_x, T* grads, float* parts, const T* grad_out, const T* residual, const T* x,
-                            const T* weights, const float* biases, const T* gate_weights, const PARAM_T* norm_weight,
-                            const PARAM_T* norm_bias, const MASK_T* mask, i64 mask_batch_stride, i64 mask_outer_stride,
-                            i64 mask_inner_stride, float eps, u32 rows, u32 length, u32 padded_length) {
+    triangle_input_backward(T* grad_x, T* grads, T* n, float* parts, const T* grad_out, const T* grad_out_gate,
+                            const T* residual, const T* x, const T* weights, const float* biases, const T* gate_weights,
+                            const PARAM_T* norm_weight, const PARAM_T* norm_bias, const MASK_T* mask,
+                            i64 mask_batch_stride, i64 mask_outer_stride, i64 mask_inner_stride, float eps, u32 rows,
+                            u32 length, u32 padded_length, u32 begin, u32 end) {
   const PanelWalk<2 * PADDED_N, 2 * PADDED_N, 2 * CHUNK, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const Weights panel{shared_base()};
@@ -49,12 +53,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     return mask + walk.place(grid, row, half).offset({mask_batch_stride, mask_outer_stride, mask_inner_stride});
   };
   const auto prefetch_band = [&](u32 row) {
-    if (row >= rows) return;
+    if (row >= end) return;
     const LaneRowNumbers own = walk.unpadded(grid, row);
     prefetch_rows<C>(x, own);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      prefetch_row<C>(LaneRowNumbers::from(row + walk.warp_row, rows).address<kGradsStride>(grads + 2 * N, half));
+      prefetch_row<C>(LaneRowNumbers::from(row + walk.warp_row, rows).address<C>(grad_out_gate, half));
       if (MASKED && own.of[half] >= 0) prefetch_to_l2(mask_of(row, half));
     }
   };
@@ -62,31 +66,30 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   follow_earlier_kernels();
   walk.load_weights(panel, weights);
   load_whole_tile_async<THREADS>(gate_panel, gate_weights, PADDED_C, threadIdx.x);
-  IncomingRing ring{stages[walk.warpgroup * STAGES], grad_out, rows, walk.first_row, walk.row_step};
+  IncomingRing ring{stages[walk.warpgroup * STAGES], grad_out, rows, end, begin + walk.first_row, walk.row_step};
 #pragma unroll 1
   for (int stage = 1; stage < STAGES; ++stage) ring.load_next();
-  prefetch_band(walk.first_row);
+  prefetch_band(begin + walk.first_row);
   if constexpr (BIASED) walk.load_biases(panel_biases, biases);
   if constexpr (AFFINE) Rows::fill_table<THREADS>(table, norm_weight, norm_bias);
   NormSums::clear();
   walk.wait_for_panel<true>();
 
-  for (u32 row = walk.first_row; row < rows; row += walk.row_step) {
+  for (u32 row = begin + walk.first_row; row < end; row += walk.row_step) {
     const LaneRowNumbers own = walk.unpadded(grid, row);
-    const auto padded = LaneRowNumbers::from(row + walk.warp_row, rows);
+    const auto in_slab = LaneRowNumbers::from(row - begin + walk.warp_row, end - begin);
     Rows band;
     Rows grad_gate;
     band.load(x, own);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      grad_gate.load_row(half, padded.address<kGradsStride>(grads + 2 * N, half), true);
-    }
+    grad_gate.load(grad_out_gate + i64{begin} * C, in_slab);
     float keep[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       keep[half] = own.of[half] < 0 ? 0.0F : MASKED ? float(*mask_of(row, half)) : 1.0F;
     }
     band.normalise<NormKind::layer, AFFINE>(table, eps);
+    band.store(n, in_slab);
+    grad_gate.store<kGradsStride>(grads + 2 * N, in_slab);
     Values grad_n;
     Product::start<true>(grad_n, grad_gate.steps, gate_panel, false);
     Product::finish(grad_n);
@@ -116,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         gate = grad_gates[index] = grad_values[index] * value * shut;
         value = grad_values[index];
       }
-      const OutputPieces<T, N, CHUNK> out{padded, chunk * CHUNK};
+      const OutputPieces<T, N, CHUNK> out{in_slab, chunk * CHUNK};
       out.store<false>(grads, kGradsStride, grad_gates);
       out.store<false>(grads + N, kGradsStride, grad_values);
       Fragment fragments[2 * CHUNK / Product::kStepDepth];

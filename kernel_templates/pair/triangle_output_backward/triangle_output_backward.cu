@@ -1,5 +1,5 @@
 // The backward of triangle_output as far as its products. It replaces t, [channel, row], by its gradient. For the
-// weights' gradients it writes n = LN(x), m = LN(t), and the gradients of the gate's logits and of the value. Each of
+// weights' gradients it writes m = LN(t), and the gradients of the gate's logits and of the value. Each of
 // these has a row for the padding too. A block's row of `parts` has its sums for the weight and bias of t's norm.
 #include "common/band_sums.cuh"
 #include "device/gemm/epilogue.cuh"
@@ -15,13 +15,12 @@ using Pieces = OutputPieces<T, K, COLUMNS>;
 using NormSums = BlockSums<2, SUMS_OFFSET>;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    triangle_output_backward(T* t, T* n, T* m, T* grad_gate, i64 grad_gate_stride, T* grad_value, float* parts,
-                             const T* grad_y, const T* x, const T* gate_weights, const T* value_weights,
-                             const float* gate_biases, const float* value_biases, const PARAM_T* x_norm_weight,
-                             const PARAM_T* x_norm_bias, const PARAM_T* t_norm_weight, const PARAM_T* t_norm_bias,
-                             const T* dropout, i64 dropout_batch_stride, i64 dropout_outer_stride,
-                             i64 dropout_inner_stride, i64 dropout_channel_stride, float eps, u32 rows, u32 length,
-                             u32 padded_length) {
+    triangle_output_backward(T* t, T* m, T* grad_gate, T* grad_value, float* parts, const T* grad_y, const T* x,
+                             const T* gate_weights, const T* value_weights, const float* gate_biases,
+                             const float* value_biases, const PARAM_T* x_norm_weight, const PARAM_T* x_norm_bias,
+                             const PARAM_T* t_norm_weight, const PARAM_T* t_norm_bias, const T* dropout,
+                             i64 dropout_batch_stride, i64 dropout_outer_stride, i64 dropout_inner_stride,
+                             i64 dropout_channel_stride, float eps, u32 rows, u32 length, u32 padded_length) {
   const PanelWalk<PADDED_K, PADDED_K, COLUMNS, WARPGROUPS> walk;
   const RowGrid grid{rows, length, length, padded_length, padded_length};
   const GateWeights gate_panel{shared_base()};
@@ -68,7 +67,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     value_rows.normalise<NormKind::layer, AFFINE>(t_table, eps);
     value_rows.store(m, padded);
     gate_rows.normalise<NormKind::layer, AFFINE>(x_table, eps);
-    gate_rows.store(n, padded);
 
     Values grad_m = {};
 #pragma unroll 1
@@ -101,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         }
       }
       const Pieces out{padded, tile * COLUMNS};
-      out.store<false>(grad_gate, grad_gate_stride, gates);
+      out.store<false>(grad_gate, K, gates);
       out.store<false>(grad_value, K, values);
       Fragment fragments[COLUMNS / Product::kStepDepth];
       Product::chain(fragments, values);

@@ -30,21 +30,27 @@ class Derivative:
         self._offered = [spec.name for spec in backward.outputs] if backward else []
         self._required = {spec.name for spec in backward.inputs if not spec.optional} if backward else set()
 
+    def with_saved(self, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """`asked`, and the saved outputs. Statistics that only the backward will see take their faster form."""
+        keywords = {**asked, **self.saved_requests}
+        if "lse_statistics" in self._attributes and not asked.get("statistics") and not asked.get("maximum"):
+            keywords["lse_statistics"] = True
+        return keywords
+
     def asked_for(self, results: Sequence[Any], keywords: Mapping[str, Any], asked: Mapping[str, Any]) -> list[Any]:
         """Of the `results` of a call with `keywords`, those that one with `asked` returns."""
         specs = self._signature.requested(keywords)
         return [each for spec, each in zip(specs, results, strict=True) if not spec.optional or asked.get(spec.name)]
 
-    def as_function(
-        self, run: Callable[[tuple[Any, ...], dict[str, Any]], Any], requests: dict[str, bool]
-    ) -> Callable[..., Any]:
+    def as_function(self, run: Callable[[tuple[Any, ...], dict[str, Any]], Any], saves: bool) -> Callable[..., Any]:
         """`run(tensors, keywords)` as `function(keywords, *tensors)`, which autograd records.
 
-        `requests` ask for outputs that are only saved.
+        With `saves`, it also asks for the outputs that are only saved.
         """
+        requests = saves and bool(self.saved_requests)
 
         def forward(ctx: Any, asked: dict[str, Any], *tensors: Any) -> Any:
-            keywords = asked | requests
+            keywords = self.with_saved(asked) if requests else asked
             result = run(tensors, keywords)
             if not self._signature.returns_list:
                 self._save(ctx, tensors, [result], keywords, asked)

@@ -64,7 +64,7 @@ def _register_autograd(signature: Signature, derivative: Derivative) -> None:
         with below_autograd():
             return op(*tensors, **keywords)
 
-    recorded = derivative.as_function(run_unrecorded, {})
+    recorded = derivative.as_function(run_unrecorded, saves=False)
 
     def record_and_run(*tensors: Any, **keywords: Any) -> Any:
         refuse_tangents(signature.name, tensors)
@@ -103,7 +103,7 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
         if not signature.returns_list:
             results = [op(*args, **kwargs)]
         elif derivative.saved_requests and _needs_gradient((*args, *kwargs.values())):
-            keywords = {**kwargs, **derivative.saved_requests}
+            keywords = derivative.with_saved(kwargs)
             results = derivative.asked_for(op(*args, **keywords), keywords, kwargs)
         else:
             results = op(*args, **kwargs)
@@ -121,7 +121,7 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
         return _launchers[name].run(tensors, keywords)
 
     # The dispatcher's own route to autograd takes several times as long.
-    recorded = derivative.as_function(run_unrecorded, derivative.saved_requests)
+    recorded = derivative.as_function(run_unrecorded, saves=True)
 
     def run_recorded(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors = [*args, *(keywords.pop(spec.name, None) for spec in signature.inputs[len(args) :])]

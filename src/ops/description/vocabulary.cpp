@@ -178,6 +178,12 @@ TensorSpec saved(TensorSpec spec) {
   return spec;
 }
 
+TensorSpec for_backward(std::string name, const std::string& doc, Strings shape) {
+  TensorSpec spec = saved(optional(output(std::move(name), "For the backward: " + doc, std::move(shape))));
+  spec.differentiable = false;
+  return spec;
+}
+
 TensorSpec with_channel_axis(TensorSpec spec, int axis) {
   spec.channel_axis = axis;
   return spec;

@@ -55,6 +55,8 @@ TensorSpec in_dtype(TensorSpec spec, DType dtype);
 TensorSpec stream(TensorSpec spec, std::string norm = "layer");
 /// An output that the backward can take.
 TensorSpec saved(TensorSpec spec);
+/// An optional output that serves only the backward.
+TensorSpec for_backward(std::string name, const std::string& doc, Strings shape);
 TensorSpec with_channel_axis(TensorSpec spec, int axis);
 TensorSpec with_row_axis(TensorSpec spec, int axis);
 

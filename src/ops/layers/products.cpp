@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "ops/layers/params.hpp"
@@ -66,6 +67,23 @@ void launch_matmul(PlanBuilder& builder, const Matmul& product, Params statics) 
                   {"out_stride", product.out.row_stride}});
 }
 
+/// It lacks its output, a matrix for each of its batch.
+Matmul sliced_weight_gradient(const PlanBuilder& builder, const Operand& grads, const Operand& input, const Expr& rows,
+                              const Expr& height, const Expr& depth) {
+  Matmul product{{{}, depth}, grads, input, height, depth, rows};
+  product.transposed_a = product.transposed_b = true;
+  product.batch = depth_slices(builder, product);
+  return product;
+}
+
+Expr column_sum_slices(const PlanBuilder& builder, const Expr& rows) {
+  return min(ceil_div(rows, 256), 4 * builder.sm_count());
+}
+
+void launch_column_sums(PlanBuilder& builder, const Totals::Sum& sum) {
+  launch_sums(builder, {{"T", builder.statics().at("dtype")}}, std::array{sum}, column_sum_slices(builder, sum.rows));
+}
+
 /// The least run of layers that covers those whose `tensor` has its gradient wanted.
 struct WantedRun {
   struct Share {
@@ -117,9 +135,7 @@ void Totals::launch(PlanBuilder& builder) const {
 
 Parts weight_gradient_parts(PlanBuilder& builder, const Operand& grads, const Operand& input, const Expr& rows,
                             const Expr& height, const Expr& depth, int terms) {
-  Matmul product{{{}, depth}, grads, input, height, depth, rows};
-  product.transposed_a = product.transposed_b = true;
-  product.batch = depth_slices(builder, product);
+  Matmul product = sliced_weight_gradient(builder, grads, input, rows, height, depth);
   Parts parts{terms * product.batch, height * depth};
   parts.reserve(builder);
   product.out.address = parts.address;
@@ -139,10 +155,9 @@ void whole_weight_gradient(PlanBuilder& builder, const Address& out, const Opera
 }
 
 Parts column_sum_parts(PlanBuilder& builder, const Operand& grads, const Expr& rows, const Expr& columns) {
-  Parts parts{min(ceil_div(rows, 256), 4 * builder.sm_count()), columns};
+  Parts parts{column_sum_slices(builder, rows), columns};
   parts.reserve(builder);
-  launch_sums(builder, {{"T", builder.statics().at("dtype")}},
-              std::array{Totals::Sum{parts.address, grads, rows, columns}}, parts.slices);
+  launch_column_sums(builder, {parts.address, grads, rows, columns});
   return parts;
 }
 
@@ -163,6 +178,43 @@ Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& laye
 void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads, const Operand& input,
                      const Expr& rows, std::int64_t depth) {
   layer_gradient_parts(builder, layers, grads, input, rows, depth).launch(builder);
+}
+
+SlabGradients::SlabGradients(PlanBuilder& builder, std::vector<Layer> layers, Exprs slab_rows, std::int64_t depth)
+    : builder_(builder), layers_(std::move(layers)), slab_rows_(std::move(slab_rows)), depth_(depth) {
+  const std::int64_t height = WantedRun(builder, layers_, &Layer::weight).width;
+  const std::int64_t bias_width = WantedRun(builder, layers_, &Layer::bias).width;
+  of_weights_.width = height * depth;
+  of_biases_.width = bias_width;
+  for (const Expr& rows : slab_rows_) {
+    if (height > 0)
+      of_weights_.slices = of_weights_.slices + sliced_weight_gradient(builder, {}, {}, rows, height, depth).batch;
+    of_biases_.slices = of_biases_.slices + column_sum_slices(builder, rows);
+  }
+  if (height > 0) of_weights_.reserve(builder);
+  if (bias_width > 0) of_biases_.reserve(builder);
+  next_weights_ = of_weights_.address;
+  next_biases_ = of_biases_.address;
+}
+
+void SlabGradients::add(const Operand& grads, const Operand& input) {
+  const Expr& rows = slab_rows_.at(added_++);
+  if (const WantedRun run(builder_, layers_, &Layer::weight); !run.shares.empty()) {
+    Matmul product = sliced_weight_gradient(builder_, grads.from_column(run.first), input, rows, run.width, depth_);
+    product.out.address = std::exchange(next_weights_, next_weights_ + product.batch * of_weights_.width);
+    launch_matmul(builder_, product, {{"SPLIT_DEPTH", true}});
+  }
+  if (const WantedRun run(builder_, layers_, &Layer::bias); !run.shares.empty()) {
+    launch_column_sums(builder_, {next_biases_, grads.from_column(run.first), rows, run.width});
+    next_biases_ = next_biases_ + column_sum_slices(builder_, rows) * run.width;
+  }
+}
+
+Totals SlabGradients::totals() const {
+  Totals all;
+  WantedRun(builder_, layers_, &Layer::weight).add_to(all, of_weights_, depth_);
+  WantedRun(builder_, layers_, &Layer::bias).add_to(all, of_biases_, 1);
+  return all;
 }
 
 void sum_parts(PlanBuilder& builder, const Address& out, const Operand& parts, const Expr& rows, const Expr& columns,

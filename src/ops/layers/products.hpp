@@ -79,6 +79,27 @@ void layer_gradients(PlanBuilder& builder, const std::vector<Layer>& layers, con
 [[nodiscard]] Totals layer_gradient_parts(PlanBuilder& builder, const std::vector<Layer>& layers, const Operand& grads,
                                           const Operand& input, const Expr& rows, std::int64_t depth, int terms = 1);
 
+/// `layer_gradient_parts` for rows that are made a slab at a time, so that they are never all in memory.
+class SlabGradients {
+ public:
+  SlabGradients(PlanBuilder& builder, std::vector<Layer> layers, Exprs slab_rows, std::int64_t depth);
+
+  /// Once for each slab, in order.
+  void add(const Operand& grads, const Operand& input);
+  [[nodiscard]] Totals totals() const;
+
+ private:
+  PlanBuilder& builder_;
+  std::vector<Layer> layers_;
+  Exprs slab_rows_;
+  std::int64_t depth_;
+  std::size_t added_ = 0;
+  Parts of_weights_{0, 0};
+  Parts of_biases_{0, 0};
+  Address next_weights_;
+  Address next_biases_;
+};
+
 /// out [columns] = the sum of the `rows` rows of the fp32 matrix `parts`.
 void sum_parts(PlanBuilder& builder, const Address& out, const Operand& parts, const Expr& rows, const Expr& columns,
                bool aligned);

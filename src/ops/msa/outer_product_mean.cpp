@@ -14,9 +14,6 @@ namespace {
 using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
-  TensorSpec means =
-      saved(optional(output("means", "For the backward: the mean outer products", {"B", "L", "L", "hidden*hidden"})));
-  means.differentiable = false;
   return {stream(activation("m", "The alignment", {"B", "S", "L", "C"})),
           weights("w_a", "Projects onto a", {"hidden", "C"}),
           weights("w_b", "Projects onto b", {"hidden", "C"}),
@@ -28,7 +25,7 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           bias("b_b", "Goes with w_b", {"hidden"}),
           bias("b_o", "Goes with w_o", {"Cz"}),
           output("y", "The update of the pairs", {"B", "L", "L", "Cz"}),
-          means};
+          for_backward("means", "the mean outer products", {"B", "L", "L", "hidden*hidden"})};
 }
 
 double flops(const Params& params) {

@@ -23,7 +23,12 @@ Expr values_stay_whole(const OpScope& scope) {
 
 std::vector<Requirement> requirements(const OpScope& scope) {
   const Expr tokens = scope.size("L");
-  return usual_requirements(scope, scope.size("B") * max(max(scope.size("S"), tokens), scope.size("H")) * tokens);
+  std::vector<Requirement> all =
+      usual_requirements(scope, scope.size("B") * max(max(scope.size("S"), tokens), scope.size("H")) * tokens);
+  if (scope.given("grad_y") && scope.given("values"))
+    all.push_back({all_contiguous(scope, {"values", "averages"}),
+                   "values and averages must be contiguous, and aligned to 16 bytes"});
+  return all;
 }
 
 class PairWeightedAveraging {
@@ -47,8 +52,9 @@ class PairWeightedAveraging {
     pack_gate();
     packer_.launch();
     const BiasAverage weights = softmax();
-    const std::vector<Slab> slabs = slabs_of(builder_, sequences_);
-    reserve(batch_ * slabs.front().count * tokens_);
+    const std::vector<Slab> slabs =
+        saved_values_ || saved_averages_ ? std::vector<Slab>{{0, sequences_}} : slabs_of(builder_, sequences_);
+    reserve(batch_ * slabs.front().count * tokens_, fuses_gate());
     for (const Slab& slab : slabs) {
       const Address m = m_ + slab.first * tokens_ * width_;
       const Address y = builder_.address("y") + slab.first * tokens_ * width_;
@@ -73,7 +79,7 @@ class PairWeightedAveraging {
   }
 
  private:
-  /// Each gradient takes the place of what it is of.
+  /// Each gradient takes the place of what it is of, unless that was saved.
   void fused_backward(const PairProjectionBackward& from_logits, const Address& grad_y) {
     const GroupedRows heads = BiasAverage::rows(builder_, sequences_);
     FusedProjectionBackward layers(packer_, heads, m_norm_,
@@ -81,9 +87,9 @@ class PairWeightedAveraging {
     packer_.launch();
     const BiasAverage weights = softmax();
     reserve(heads.grid.rows());
-    average(weights, m_, sequences_, true);
+    if (!saved_averages_) average(weights, m_, sequences_, true);
     const Address grad_m = wanted(builder_, "m");
-    layers.run(builder_, 0, grad_m, m_, by_head(averages_, sequences_), grad_y, residual_);
+    layers.run(builder_, 0, grad_m, m_, by_head(averages(), sequences_), grad_y, residual_, averages_);
     pair_gradients(from_logits, weights);
     const Strided grad_values = by_head(values_, sequences_);
     weights.value_gradient(grad_values, {averages_, {}}, sequences_);
@@ -104,7 +110,7 @@ class PairWeightedAveraging {
     const Operand grads{scratch(builder_, rows * 2 * inner_), 2 * inner_};
     const BiasAverage weights = softmax();
     reserve(rows);
-    average(weights, m_, sequences_, false);
+    saved_averages_ ? order_saved_averages() : average(weights, m_, sequences_, false);
     const RowNorm norm{m_norm_, grid, width_};
     const RowView m = RowView::plain(grid, {m_, width_});
     norm.forward(builder_, RowView::plain(grid, normed), m);
@@ -132,7 +138,7 @@ class PairWeightedAveraging {
   void pair_gradients(const PairProjectionBackward& from_logits, const BiasAverage& weights) {
     if (!wanted(builder_, "z") && !wanted(builder_, "w_z") && !z_norm_.wants_gradients()) return;
     const View grad_logits = new_logits(f32);
-    weights.logit_gradient(grad_logits.address, {averages_, {}}, {values_, {}}, sequences_);
+    weights.logit_gradient(grad_logits.address, {averages_, {}}, {values(), {}}, sequences_);
     from_logits.run(builder_, pair_grid(), z_, {as_logits(grad_logits), 1, 0}, wanted(builder_, "z"));
   }
 
@@ -166,9 +172,10 @@ class PairWeightedAveraging {
     out_weights_ = packer_.stack({layer("w_o")}, width, inner, Packing::for_bands()).weights;
   }
 
-  void reserve(const Expr& rows) {
-    values_ = scratch(builder_, rows * inner_);
-    averages_ = scratch(builder_, rows * inner_);
+  /// Unless it `only_reads` them, a plan needs the room even beside saved tensors.
+  void reserve(const Expr& rows, bool only_reads = false) {
+    if (!only_reads || !saved_values_) values_ = scratch(builder_, rows * inner_);
+    if (!only_reads || !saved_averages_) averages_ = scratch(builder_, rows * inner_);
   }
 
   BiasAverage softmax() {
@@ -180,10 +187,20 @@ class PairWeightedAveraging {
   /// Leaves the averages by head, or else in the order of `m`.
   void average(const BiasAverage& weights, const Address& m, const Expr& sequences, bool stay_by_head) {
     const GroupedRows heads = BiasAverage::rows(builder_, sequences);
-    to_values_.run(builder_, heads, by_head(values_, sequences), m);
-    weights.average(stay_by_head ? by_head(averages_, sequences) : heads.plain(averages_, heads.width), {values_, {}},
-                    sequences);
+    to_values_.run(builder_, heads, by_head(values(), sequences), m);
+    weights.average(
+        stay_by_head || saved_averages_ ? by_head(averages(), sequences) : heads.plain(averages_, heads.width),
+        {values(), {}}, sequences);
+    if (saved_averages_ && !stay_by_head) order_saved_averages();
   }
+
+  void order_saved_averages() {
+    const GroupedRows heads = BiasAverage::rows(builder_, sequences_);
+    heads.copy(builder_, heads.plain(averages_, heads.width), by_head(saved_averages_, sequences_));
+  }
+
+  Address values() const { return saved_values_ ? saved_values_ : values_; }
+  Address averages() const { return saved_averages_ ? saved_averages_ : averages_; }
 
   RowGate row_gate(const Expr& rows, const Address& gate) const {
     return {RowGrid::flat(rows), inner_, {gate, inner_}, {averages_, inner_}};
@@ -197,7 +214,7 @@ class PairWeightedAveraging {
     builder_.launch("gate_heads", statics,
                     {{"y", y},
                      {"m", m},
-                     {"o", averages_},
+                     {"o", averages()},
                      {"gate_weights", gate_weights_},
                      {"out_weights", out_weights_},
                      {"norm_weight", m_norm_.weight},
@@ -222,6 +239,8 @@ class PairWeightedAveraging {
   GroupedProjection to_values_;
   Address m_;
   RowView z_;
+  Address saved_values_ = builder_.address("values");
+  Address saved_averages_ = builder_.address("averages");
   Address values_;
   Address averages_;
   // Packed for the fused gate, or else as layers.

@@ -32,7 +32,8 @@ FusedProjectionBackward::FusedProjectionBackward(WeightPacker& packer, const Gro
 }
 
 void FusedProjectionBackward::run(PlanBuilder& builder, std::size_t pass, const Address& grad_x, const Address& x,
-                                  const Strided& groups, const Address& beside, bool residual) {
+                                  const Strided& groups, const Address& beside, bool residual,
+                                  const Address& grad_gated) {
   const std::int64_t width = integer_of(builder.statics(), "C");
   const std::int64_t channels = rows_.groups * rows_.width;
   const auto& [layers, gate_out] = passes_[pass];
@@ -57,6 +58,7 @@ void FusedProjectionBackward::run(PlanBuilder& builder, std::size_t pass, const 
                   {"RESIDUAL", residual}});
   Arguments arguments = rows_.arguments(groups, GroupedRows{rows_.grid}.plain(x, width));
   arguments.insert({{"grad_x", grad_x},
+                    {"grad_o", grad_gated},
                     {"weight_parts", parts.address},
                     {"norm_parts", norm_parts_.address + static_cast<std::int64_t>(pass) * blocks * norm_parts_.width},
                     {"beside", beside},

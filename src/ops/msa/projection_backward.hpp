@@ -23,9 +23,10 @@ class FusedProjectionBackward {
 
   /// `groups` holds the gradient of the layers' outputs; or for a gate what is gated, and `beside` is then the output's
   /// gradient. With `residual`, `beside` is added to `grad_x`. All but `groups` are contiguous. Passes run in order,
-  /// and the last writes the norm's gradients.
+  /// and the last writes the norm's gradients. A gate's `grad_gated` is laid out as `groups`, and may be in their
+  /// place.
   void run(PlanBuilder& builder, std::size_t pass, const Address& grad_x, const Address& x, const Strided& groups,
-           const Address& beside, bool residual);
+           const Address& beside, bool residual, const Address& grad_gated = {});
 
  private:
   GroupedRows rows_;

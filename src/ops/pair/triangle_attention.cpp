@@ -39,6 +39,7 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
 void check(const Params& statics) {
   check_all_heads_fit(statics);
   if (flag_of(statics, "has_lengths")) forbid_given(statics, {"mask"}, "so is lengths, which takes its place");
+  if (flag_of(statics, "lse_statistics")) forbid_given(statics, {"maximum"}, "lse_statistics is set, which finds none");
 }
 
 double flops(const Params& params) {
@@ -51,10 +52,12 @@ Array maths(Tape& tape, const Params& params, const std::string& result, const G
   const Pick rows{1, grid[1]};
   const Pick heads{2, grid[2]};
   const Pick queries{3, grid[3]};
-  const auto [o, maximum, log_sum] =
+  const Attended attended =
       attend(tape, {tape.read("q", {batch, rows, heads, queries, 4}), tape.read("k", {batch, rows, heads, 3, 4}),
                     tape.read("v", {batch, rows, heads, 3, 4}), tape.read("bias", {batch, heads, queries, 4}),
                     attention_scale(params), tape.read("mask", {batch, rows, 4}), tape.read("lengths", {batch, rows})});
+  if (result == "statistics" && flag_of(params, "lse_statistics")) return split_log_sum_exp(attended);
+  const auto& [o, maximum, log_sum] = attended;
   if (result == "o") return o;
   if (result == "maximum") return maximum;
   Array values({maximum.size(), result == "lse" ? 1 : 2});
@@ -119,6 +122,9 @@ OpDescription::Cases cases() {
   // Several slices of the rows for the bias's gradient, each with several groups of rows, the last of them short.
   append(small, listed_cases({"Q=150 N=43 K=140 H=2", "Q=70 N=27 K=260 H=1 B=2 D=24 has_lengths=true dtype=f16",
                               "Q=97 N=35 K=33 H=3 D=16 has_mask=false bias_dtype=f32"}));
+  append(small,
+         listed_cases({"Q=130 N=9 has_statistics=true lse_statistics=true",
+                       "Q=70 N=5 dtype=f16 has_lengths=true has_lse=true has_statistics=true lse_statistics=true"}));
   for (const char* params : {"Q=72 N=3 B=2 backend=hopper", "Q=72 N=3 B=2 backend=portable"}) {
     OpCase expanded = listed_cases({params}).front();
     expanded.layouts = {
@@ -139,6 +145,7 @@ OpDescription describe() {
           .summary = "o = softmax(scale * q k + bias) v for each row, with one bias for all rows",
           .statics = with_common_statics(
               {heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(),
+               flag("lse_statistics", "statistics holds the log-sum-exp and what its rounding lost, which is faster"),
                flag("has_lengths", "lengths is given"), usually_given("mask", {{"has_lengths", true}})},
               {"weight_dtype"}),
           .sizes = {plain_size("B", "Batch"), rows, token_size("Q", "Queries", 768), keys},

@@ -13,13 +13,8 @@ namespace {
 
 using namespace reference;
 
-TensorSpec for_backward(const char* name, const std::string& doc, Strings shape = {"B", "L", "L", "H*D"}) {
-  TensorSpec spec = saved(optional(output(name, "For the backward: " + doc, std::move(shape))));
-  spec.differentiable = false;
-  return spec;
-}
-
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+  const Strings heads{"B", "L", "L", "H*D"};
   TensorSpec statistics = softmax_statistics({"B", "L", "H", "L", "2"});
   statistics.doc = "For the backward: the log-sum-exp in base 2, and what its rounding lost";
   statistics.fill = TensorSpec::Fill::logits;
@@ -38,11 +33,11 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
           gain("q_norm_weight", "Of the RMS norm of q", {"D"}),
           gain("k_norm_weight", "Of the RMS norm of k", {"D"}),
           output("y", "The output", {"B", "L", "L", "C"}),
-          for_backward("q", "the queries, before their norm"),
-          for_backward("k", "the keys, before their norm"),
-          for_backward("v", "the values"),
+          for_backward("q", "the queries, before their norm", heads),
+          for_backward("k", "the keys, before their norm", heads),
+          for_backward("v", "the values", heads),
           for_backward("bias", "the bias of the logits, in base 2", {"B", "H", "L", "L"}),
-          for_backward("o", "the attention's output, before the gate"),
+          for_backward("o", "the attention's output, before the gate", heads),
           statistics};
 }
 
@@ -56,18 +51,6 @@ double flops(const Params& params) {
   const double width = amount(params, "H") * amount(params, "D");
   return 2 * amount(params, "B") * tokens * tokens *
          (amount(params, "C") * (5 * width + amount(params, "H")) + 2 * tokens * width);
-}
-
-/// Only the logit of a masked key is large enough to swallow the log of the sum.
-Array statistics_of(const Attended& attended) {
-  Array values({attended.maximum.size(), 2});
-  for (std::int64_t row = 0; row < values.rows(); ++row) {
-    const double largest = attended.maximum.values()[row];
-    const double log_sum = attended.log_sum.values()[row];
-    values.values()[2 * row] = (largest + log_sum) * std::numbers::log2e;
-    values.values()[2 * row + 1] = largest <= -1e9 ? log_sum * std::numbers::log2e : 0;
-  }
-  return values;
 }
 
 Array maths(Tape& tape, const Params& params, const std::string& result, const Grid& grid) {
@@ -112,7 +95,7 @@ Array maths(Tape& tape, const Params& params, const std::string& result, const G
                                           attention_scale(params), tape.read("mask", {batch, rows, second})});
   if (of_softmax) {
     const Indices shape{std::ssize(grid[0]) * std::ssize(grid[1]), integer_of(params, "H"), std::ssize(queries), 2};
-    return tape.select(statistics_of(attended).reshaped(shape), {0, {1, grid[2]}, 2, 3});
+    return tape.select(split_log_sum_exp(attended).reshaped(shape), {0, {1, grid[2]}, 2, 3});
   }
   const Array gate = linear(tape, of_queries, tape.read("w_g"), tape.read("b_g"));
   const Array o = merge_heads(tape, attended.o).reshaped(gate.shape());

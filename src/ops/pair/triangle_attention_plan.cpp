@@ -2,6 +2,7 @@
 #include "ops/described_ops.hpp"
 #include "ops/layers/attention.hpp"
 #include "ops/layers/pair_projection.hpp"
+#include "ops/layers/params.hpp"
 
 namespace warpkiln::detail::triangle_attention_plan {
 namespace {
@@ -34,9 +35,12 @@ Attention attention_of(PlanBuilder& builder) {
 }
 
 void forward(PlanBuilder& builder) {
-  attention_of(builder).forward(
-      builder,
-      {builder.given("o"), {}, builder.address("statistics"), builder.address("lse"), builder.address("maximum")});
+  attention_of(builder).forward(builder, {builder.given("o"),
+                                          {},
+                                          builder.address("statistics"),
+                                          builder.address("lse"),
+                                          builder.address("maximum"),
+                                          flag_of(builder.statics(), "lse_statistics")});
 }
 
 void backward(PlanBuilder& builder) {

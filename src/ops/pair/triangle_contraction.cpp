@@ -33,7 +33,7 @@ void TriangleContraction::launch_narrowing(const Address& wide) {
 }
 
 void TriangleContraction::forward(bool rounded) {
-  const Address out = sums_in_f32() ? builder_.buffer(f32, grid_.rows() * hidden_) : t;
+  const Address out = !sums_in_f32() ? t : wide_sums ? wide_sums : builder_.buffer(f32, grid_.rows() * hidden_);
   for (const Share& share : shares()) {
     Matmul contraction = product(share, channels(out, share.first), channels(ab, share.first), share.incoming,
                                  channels(ab, hidden_ + share.first), share.incoming);
@@ -45,24 +45,22 @@ void TriangleContraction::forward(bool rounded) {
   launch_narrowing(out);
 }
 
-Address TriangleContraction::backward() {
-  Address grad_ab = scratch(builder_, grid_.rows() * 2 * hidden_);
+void TriangleContraction::backward(const Address& grad_a, const Address& grad_b) {
   if (sums_in_f32()) launch_narrowing({});
   for (const Share& share : shares()) {
     const Operand grad_t = channels(t, share.first);
     const Operand a = channels(ab, share.first);
     const Operand b = channels(ab, hidden_ + share.first);
-    const Operand grad_a = channels(grad_ab, share.first);
-    const Operand grad_b = channels(grad_ab, hidden_ + share.first);
+    const Operand of_a = channels(grad_a, share.first);
+    const Operand of_b = channels(grad_b, share.first);
     if (share.incoming) {
-      product(share, grad_a, b, false, grad_t, false).launch(builder_);
-      product(share, grad_b, a, false, grad_t, true).launch(builder_);
+      product(share, of_b, a, false, grad_t, true).launch(builder_);
+      product(share, of_a, b, false, grad_t, false).launch(builder_);
     } else {
-      product(share, grad_a, grad_t, false, b, true).launch(builder_);
-      product(share, grad_b, grad_t, true, a, true).launch(builder_);
+      product(share, of_b, grad_t, true, a, true).launch(builder_);
+      product(share, of_a, grad_t, false, b, true).launch(builder_);
     }
   }
-  return grad_ab;
 }
 
 }  // namespace warpkiln::detail

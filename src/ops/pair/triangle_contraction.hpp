@@ -17,11 +17,13 @@ class TriangleContraction {
   /// `rounded` says that a and b are ready for TF32. In f16, where a long sum may overflow, it is made in f32, and `t`
   /// gets each pair's channels shifted and scaled in a way that their norm undoes.
   void forward(bool rounded);
-  /// Returns the gradient of a and b, from that of t in the place of t.
-  Address backward();
+  /// From the gradient of t, in the place of t. `grad_a` may be in the place of a.
+  void backward(const Address& grad_a, const Address& grad_b);
+  bool sums_in_f32() const { return dtype_of(builder_.statics(), "dtype") == f16; }
 
-  Address ab;  // The channels of a and then those of b, channel-major.
-  Address t;   // Channel-major too.
+  Address ab;         // The channels of a and then those of b, channel-major.
+  Address t;          // Channel-major too.
+  Address wide_sums;  // Room for t in f32; if it is null and needed, a new buffer.
 
  private:
   /// Some of the hidden channels, and the way they are contracted.
@@ -35,7 +37,6 @@ class TriangleContraction {
   Operand channels(const Address& channel_major, std::int64_t first) const;
   Matmul product(const Share& share, const Operand& out, const Operand& a, bool transposed_a, const Operand& b,
                  bool transposed_b) const;
-  bool sums_in_f32() const { return dtype_of(builder_.statics(), "dtype") == f16; }
   /// Without `wide`, it is the backward.
   void launch_narrowing(const Address& wide);
 

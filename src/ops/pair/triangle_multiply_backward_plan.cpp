@@ -32,40 +32,82 @@ class TriangleBackward : TriangleStages {
     const PackedWeights gates = packer_.stack({layer("g_out")}, width, width, packing);
     const PackedWeights values = packer_.stack({layer("p_out")}, width, round_up(hidden_, 64), packing);
     packer_.launch();
-    contraction_.reserve();
+    const Places places = lay_out();
     input.x = x_;
     input.multiply_opening->ab = contraction_.ab;
     input.launch(builder_);
     contraction_.forward(true);
 
     Totals totals;
-    const Operand grads = buffer(4 * hidden_ + width_);
-    const Operand n = buffer(width_);
-    const Operand m = buffer(hidden_);
-    const Operand grad_value = buffer(width_);
-    const Parts of_output = norm_parts(norm_out_, totals);
+    const Operand grad_gate = buffer(width_);
+    const Parts of_output = norm_parts(norm_out_, blocks_for(rows_), totals);
     launch_on_output("triangle_output_backward", gates, values, {{"K", width_}, {"C", hidden_}},
-                     {{"n", n.address},
-                      {"m", m.address},
-                      {"grad_gate", grads.address + 4 * hidden_},
-                      {"grad_gate_stride", grads.row_stride},
-                      {"grad_value", grad_value.address},
+                     {{"m", places.m.address},
+                      {"grad_gate", grad_gate.address},
+                      {"grad_value", places.grad_value.address},
                       {"parts", of_output.address},
                       {"blocks", of_output.slices},
                       {"grad_y", grad_y_}});
-    totals.add(output_layer_parts(grad_value, m));
-    const Address grad_ab = contraction_.backward();
-    const Parts of_input = norm_parts(norm_in_, totals);
-    launch_on_input("triangle_input_backward", pairs, {{"C", width_}, {"RESIDUAL", residual_}},
-                    {{"grad_x", wanted(builder_, "x")},
-                     {"grads", grads.address},
-                     {"parts", of_input.address},
-                     {"blocks", of_input.slices},
-                     {"grad_out", grad_ab},
-                     {"residual", residual_ ? grad_y_ : Address()},
-                     {"gate_weights", gates.weights}});
-    totals.add(input_layer_parts(grads, n));
+    totals.add(output_layer_parts(places.grad_value, places.m));
+    const Address second_half = places.grad_ab + rows_ * hidden_;
+    contraction_.backward(swaps_halves() ? second_half : places.grad_ab, swaps_halves() ? places.grad_ab : second_half);
+
+    const Exprs slabs{first_slab(), rows_ - first_slab()};
+    const Parts of_input = norm_parts(norm_in_, blocks_for(slabs[0]) + blocks_for(slabs[1]), totals);
+    SlabGradients of_layers(builder_, input_layers(), slabs, width_);
+    Expr begin = 0;
+    for (const Expr& count : slabs) {
+      launch_on_input("triangle_input_backward", pairs,
+                      {{"C", width_}, {"RESIDUAL", residual_}, {"SWAPPED", swaps_halves()}},
+                      {{"grad_x", wanted(builder_, "x")},
+                       {"grads", places.grads.address},
+                       {"n", places.n.address},
+                       {"parts", of_input.address + blocks_for(begin) * of_input.width},
+                       {"blocks", blocks_for(count)},
+                       {"grad_out", places.grad_ab},
+                       {"grad_out_gate", grad_gate.address},
+                       {"residual", residual_ ? grad_y_ : Address()},
+                       {"gate_weights", gates.weights},
+                       {"begin", begin},
+                       {"end", begin + count}});
+      of_layers.add(places.grads, places.n);
+      begin = begin + count;
+    }
+    totals.add(of_layers.totals());
     totals.launch(builder_);
+  }
+
+  /// The gradient of b then lies before a, and that of a in its place. The kernel reads chunks of 64 channels.
+  bool swaps_halves() const { return hidden_ % 64 == 0; }
+  Expr blocks_for(const Expr& rows) const { return min(ceil_div(rows, 64), builder_.sm_count()); }
+  /// Half of the rows, rounded up to whole turns of all warpgroups.
+  Expr first_slab() const { return min(rows_, round_up(rows_ / 2, 128 * builder_.sm_count())); }
+
+  /// The fused plan's tensors follow each other through one buffer, in three phases:
+  ///
+  ///   m       | a      | b | t      | grad_value
+  ///   grad_b  | grad_a | b | grad_t
+  ///   grad_b  | grad_a | one slab of grads and of n
+  struct Places {
+    Operand m;
+    Operand grad_value;
+    Address grad_ab;
+    Operand grads;
+    Operand n;
+  };
+
+  Places lay_out() {
+    const Expr plane = rows_ * hidden_;
+    const Expr a = swaps_halves() ? plane : 2 * plane;
+    const Expr after_t = a + 3 * plane;
+    const std::int64_t grads_width = 4 * hidden_ + width_;
+    const Expr n = 2 * plane + first_slab() * grads_width;
+    const std::int64_t beside_t = std::max(width_, contraction_.sums_in_f32() ? 2 * hidden_ : 0);
+    const Address start = scratch(builder_, max(after_t + rows_ * beside_t, n + first_slab() * width_));
+    contraction_.ab = start + a;
+    contraction_.t = start + (a + 2 * plane);
+    contraction_.wide_sums = (start + after_t).as(f32);
+    return {{start, hidden_}, {start + after_t, width_}, start, {start + 2 * plane, grads_width}, {start + n, width_}};
   }
 
   void step_by_step() {
@@ -99,9 +141,10 @@ class TriangleBackward : TriangleStages {
     const Operand grad_m = buffer(hidden_);
     from_value.run(builder_, grad_m.address, value.address, rows_);
     norm_out_.backward(builder_, t, t, RowView::with_padding(grid_, grad_m), {}, of_output);
-    const Address grad_ab = contraction_.backward();
+    const Address grad_ab = scratch(builder_, rows_ * 2 * hidden_);
+    contraction_.backward(grad_ab, grad_ab + rows_ * hidden_);
     gated.backward(builder_, grads, n.address, grad_ab, rows_, mask);
-    const Totals of_input = input_layer_parts(grads, n);
+    const Totals of_input = layer_gradient_parts(builder_, input_layers(), grads, n, rows_, width_);
     const Operand grad_n = buffer(width_);
     to_input.run(builder_, grad_n.address, grads.address, rows_);
     norm_in_.backward(builder_, unpadded(wanted(builder_, "x")), unpadded(x_), RowView::with_padding(grid_, grad_n),
@@ -153,8 +196,8 @@ class TriangleBackward : TriangleStages {
   }
 
   /// Room for each block's sums for a norm's weight and bias, which `totals` will add up.
-  Parts norm_parts(const RowNorm& norm, Totals& totals) {
-    Parts parts{min(ceil_div(rows_, 64), builder_.sm_count()), 2 * norm.width};
+  Parts norm_parts(const RowNorm& norm, const Expr& blocks, Totals& totals) {
+    Parts parts{blocks, 2 * norm.width};
     parts.reserve(builder_);
     totals.add(parts, norm.norm.grad_weight, 0, norm.width);
     totals.add(parts, norm.norm.grad_bias, norm.width, norm.width);
@@ -165,12 +208,10 @@ class TriangleBackward : TriangleStages {
     return layer_gradient_parts(builder_, {{"p_out_weight", "p_out_bias", width_}}, grad_value, m, rows_, hidden_);
   }
 
-  Totals input_layer_parts(const Operand& grads, const Operand& n) {
-    return layer_gradient_parts(builder_,
-                                {{"g_in_weight", "g_in_bias", 2 * hidden_},
-                                 {"p_in_weight", "p_in_bias", 2 * hidden_},
-                                 {"g_out_weight", "g_out_bias", width_}},
-                                grads, n, rows_, width_);
+  std::vector<Layer> input_layers() const {
+    return {{"g_in_weight", "g_in_bias", 2 * hidden_},
+            {"p_in_weight", "p_in_bias", 2 * hidden_},
+            {"g_out_weight", "g_out_bias", width_}};
   }
 
   Address grad_y_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <mutex>
+#include <numbers>
 
 #include "ops/reference/matrix_product.hpp"
 #include "ops/reference/parallel.hpp"
@@ -188,6 +189,18 @@ Attended attend(Tape& tape, Attention attention) {
   tape.record([attention, out = result.o, rounding = tape.rounding()] { add_gradients(attention, out, rounding); });
   tape.rounded_product(result.o);
   return result;
+}
+
+Array split_log_sum_exp(const Attended& attended) {
+  Array values({attended.maximum.size(), 2});
+  for (std::int64_t row = 0; row < values.rows(); ++row) {
+    const double largest = attended.maximum.values()[row];
+    const double log_sum = attended.log_sum.values()[row];
+    if (std::isinf(largest)) continue;
+    values.values()[2 * row] = (largest + log_sum) * std::numbers::log2e;
+    values.values()[2 * row + 1] = largest <= -1e9 ? log_sum * std::numbers::log2e : 0;
+  }
+  return values;
 }
 
 Array split_heads(Tape& tape, const Array& x, std::int64_t heads) {

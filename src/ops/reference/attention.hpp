@@ -23,6 +23,8 @@ struct Attended {
 
 /// Only `o` has a gradient.
 Attended attend(Tape& tape, Attention attention);
+/// [G * H * Q, 2]: the log-sum-exp in base 2, and the log of the sum where a masked logit swallows that in f32.
+Array split_log_sum_exp(const Attended& attended);
 
 /// [..., T, H * D] to [G, H, T, D].
 Array split_heads(Tape& tape, const Array& x, std::int64_t heads);
