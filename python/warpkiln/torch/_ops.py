@@ -48,8 +48,8 @@ def set_runtime(runtime: Runtime) -> None:
     made_by_runtime.clear()
 
 
-def _overload(name: str) -> Any:
-    return getattr(torch.ops.warpkiln, name).default
+def _overload(signature: Signature) -> Any:
+    return getattr(getattr(torch.ops.warpkiln, signature.name), signature.overload)
 
 
 def _needs_gradient(arguments: Sequence[Any]) -> bool:
@@ -58,7 +58,7 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
 
 def _register_autograd(signature: Signature, derivative: Derivative) -> None:
     """torch.library.register_autograd would drop tangents."""
-    op = _overload(signature.name)
+    op = _overload(signature)
 
     def run_unrecorded(tensors: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         with below_autograd():
@@ -74,23 +74,23 @@ def _register_autograd(signature: Signature, derivative: Derivative) -> None:
         result = recorded(keywords, *tensors, *[None] * (len(signature.inputs) - len(tensors)))
         return list(result) if signature.returns_list else result
 
-    library.impl(signature.name, record_and_run, "Autograd")
+    library.impl(op, record_and_run, "Autograd")
 
 
 def _register_autocast(signature: Signature) -> None:
-    op = _overload(signature.name)
+    op = _overload(signature)
 
     def cast_and_run(*tensors: Any, **keywords: Any) -> Any:
         with without_autocast():
             cast = cast_call(signature, tensors, keywords)
             return op(*cast, **keywords)
 
-    library.impl(signature.name, cast_and_run, "AutocastCUDA")
+    library.impl(op, cast_and_run, "AutocastCUDA")
 
 
 def _function_for(signature: Signature, derivative: Derivative, autocasts: bool) -> Callable[..., Any]:
     name = signature.name
-    op = _overload(name)
+    op = _overload(signature)
     positional = sum(not spec.optional for spec in signature.inputs)
 
     def dispatch(*args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -149,6 +149,12 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
     return function
 
 
+def _register_main_output(signature: Signature) -> None:
+    op = _overload(signature)
+    library.define(signature.main_output_schema(), tags=[torch.Tag.pt2_compliant_tag])
+    library.impl(signature.name, lambda *args, **kwargs: op(*args, **kwargs)[0], "CompositeImplicitAutograd")
+
+
 def _register(signature: Signature, is_backward: bool) -> None:
     name = signature.name
 
@@ -157,14 +163,16 @@ def _register(signature: Signature, is_backward: bool) -> None:
 
     library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
     # For every device, so that a tensor on the wrong one is refused by name.
-    library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(_overload(name), signature.fake_outputs, lib=library)
+    library.impl(_overload(signature), run, "CompositeExplicitAutograd")
+    torch.library.register_fake(_overload(signature), signature.fake_outputs, lib=library)
     derivative = Derivative(signature, functions)
     _register_autograd(signature, derivative)
     # A backward keeps the dtypes that its forward ran with.
     autocasts = signature.multiplies_matrices and not is_backward
     if autocasts:
         _register_autocast(signature)
+    if signature.overload != "default":
+        _register_main_output(signature)
     functions[name] = _function_for(signature, derivative, autocasts)
 
 

@@ -65,6 +65,10 @@ class Attribute:
         return f"{'float?' if self.default is None else type(self.default).__name__} {self.name}={self.default!r}"
 
 
+# These were released with one output. Their default overloads still return a tensor, and `saving` has the others.
+_RELEASED_WITH_ONE_OUTPUT = ("triangle_attention_block", "pair_weighted_averaging")
+
+
 class Signature:
     def __init__(self, name: str, attributes: Mapping[str, Any]) -> None:
         description = _native.describe_op(name, dict(attributes))
@@ -78,14 +82,22 @@ class Signature:
         self.keywords = self.attributes + requests
         # The registered op's return type is fixed. The function returns a main output that is alone as a tensor.
         self.returns_list = len(self.outputs) > 1 or bool(requests)
+        self.overload = "saving" if name in _RELEASED_WITH_ONE_OUTPUT else "default"
         self.has_main_output = len(self.outputs) - len(requests) == 1
         self.multiplies_matrices = any(each.name == "precision" for each in self.attributes)
 
     def schema(self) -> str:
+        name = self.name if self.overload == "default" else f"{self.name}.{self.overload}"
+        return f"{name}({self._parameters(self.keywords)}) -> {'Tensor[]' if self.returns_list else 'Tensor'}"
+
+    def main_output_schema(self) -> str:
+        return f"{self.name}({self._parameters(self.attributes)}) -> Tensor"
+
+    def _parameters(self, keywords: Sequence[Attribute]) -> str:
         words = [f"Tensor? {spec.name}=None" if spec.optional else f"Tensor {spec.name}" for spec in self.inputs]
-        if self.keywords:
-            words += ["*", *(each.declaration() for each in self.keywords)]
-        return f"{self.name}({', '.join(words)}) -> {'Tensor[]' if self.returns_list else 'Tensor'}"
+        if keywords:
+            words += ["*", *(each.declaration() for each in keywords)]
+        return ", ".join(words)
 
     def python_signature(self) -> inspect.Signature:
         defaults: dict[str, object] = {spec.name: None for spec in self.inputs if spec.optional}

@@ -81,7 +81,7 @@ class TriangleBackward : TriangleStages {
   bool swaps_halves() const { return hidden_ % 64 == 0; }
   Expr blocks_for(const Expr& rows) const { return min(ceil_div(rows, 64), builder_.sm_count()); }
   /// Half of the rows, rounded up to whole turns of all warpgroups.
-  Expr first_slab() const { return min(rows_, round_up(rows_ / 2, 128 * builder_.sm_count())); }
+  Expr first_slab() const { return min(rows_, round_up(rows_ / 2, 128 * max(1, builder_.sm_count()))); }
 
   /// The fused plan's tensors follow each other through one buffer, in three phases:
   ///

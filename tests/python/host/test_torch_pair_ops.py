@@ -24,11 +24,13 @@ class Spy(torch.utils._python_dispatch.TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.calls = {}
+        self.keywords = {}
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.namespace == "warpkiln":
             given = zip(op._schema.arguments, args, strict=False)
             self.calls[op._opname] = {each.name: tensor for each, tensor in given if tensor is not None}
+            self.keywords[op._opname] = kwargs or {}
         return op(*args, **kwargs or {})
 
 
@@ -85,6 +87,41 @@ def test_the_registered_attention_saves_both_or_neither():
     with Spy() as spy:
         o.sum().backward()
     assert not {"o", "statistics"} & spy.calls["triangle_attention_backward"].keys()
+
+
+@pytest.mark.parametrize(
+    ("asked", "faster"), [({}, True), ({"lse": True}, True), ({"statistics": True}, False), ({"maximum": True}, False)]
+)
+def test_statistics_that_the_caller_sees_keep_their_maximum(asked, faster):
+    tensors = META.triangle_attention()
+    requiring_grad(tensors)
+    with Spy() as spy:
+        ops.triangle_attention(**tensors, **asked)
+    assert spy.keywords["triangle_attention"].get("lse_statistics", False) == faster
+
+
+SAVED = {
+    "triangle_attention_block": {"q", "k", "v", "bias", "o", "statistics"},
+    "pair_weighted_averaging": {"values", "averages"},
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("registered", [False, True])
+def test_an_op_that_saves_activations_still_returns_one_tensor(name, registered):
+    tensors = getattr(META, name)()
+    requiring_grad(tensors)
+    y = getattr(torch.ops.warpkiln if registered else ops, name)(**tensors)
+    assert isinstance(y, torch.Tensor)
+    with Spy() as spy:
+        y.sum().backward()
+    assert SAVED[name] & spy.calls[f"{name}_backward"].keys() == (set() if registered else SAVED[name])
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_registered_op_returns_what_it_is_asked_to_save(name):
+    y, *saved = getattr(torch.ops.warpkiln, name)(**getattr(META, name)(), **dict.fromkeys(SAVED[name], True))
+    assert (y.dim(), len(saved)) == (4, len(SAVED[name]))
 
 
 @pytest.mark.parametrize("op", [ops.pair_bias, torch.ops.warpkiln.pair_bias])

@@ -17,7 +17,8 @@ def meta(*shape, dtype=torch.bfloat16, **options):
 def test_every_op_is_registered_and_exported():
     for name in warpkiln._native.op_names():
         assert name in ops.__all__
-        schema = getattr(torch.ops.warpkiln, name).default._schema
+        overloads = getattr(torch.ops.warpkiln, name)
+        schema = getattr(overloads, "saving", overloads.default)._schema
         assert {each.name for each in schema.arguments} == set(inspect.signature(getattr(ops, name)).parameters) - {
             "out"
         }
