@@ -149,9 +149,15 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
     return function
 
 
-def _register_main_output(signature: Signature) -> None:
+def _define(signature: Signature) -> None:
+    tags = [torch.Tag.pt2_compliant_tag]
+    if signature.overload == "default":
+        library.define(signature.schema(), tags=tags)
+        return
+    # A call that names no overload takes the first that fits it.
+    library.define(signature.main_output_schema(), tags=tags)
+    library.define(signature.schema(), tags=tags)
     op = _overload(signature)
-    library.define(signature.main_output_schema(), tags=[torch.Tag.pt2_compliant_tag])
     library.impl(signature.name, lambda *args, **kwargs: op(*args, **kwargs)[0], "CompositeImplicitAutograd")
 
 
@@ -161,7 +167,7 @@ def _register(signature: Signature, is_backward: bool) -> None:
     def run(*args: Any, **kwargs: Any) -> Any:
         return _launchers[name].run(args, kwargs)
 
-    library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
+    _define(signature)
     # For every device, so that a tensor on the wrong one is refused by name.
     library.impl(_overload(signature), run, "CompositeExplicitAutograd")
     torch.library.register_fake(_overload(signature), signature.fake_outputs, lib=library)
@@ -171,8 +177,6 @@ def _register(signature: Signature, is_backward: bool) -> None:
     autocasts = signature.multiplies_matrices and not is_backward
     if autocasts:
         _register_autocast(signature)
-    if signature.overload != "default":
-        _register_main_output(signature)
     functions[name] = _function_for(signature, derivative, autocasts)
 
 

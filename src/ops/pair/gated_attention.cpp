@@ -1,10 +1,12 @@
 #include "ops/pair/gated_attention.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "ops/layers/gates.hpp"
 #include "ops/layers/narrow_backward.hpp"
+#include "ops/layers/params.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -96,6 +98,57 @@ void take_key_biases(PlanBuilder& builder, HeadNorm& norm, Layer& layer, Totals&
   totals.add(nothing, norm.applies() ? std::exchange(norm.norm.grad_bias, Address()) : grad_bias, 0, nothing.width);
 }
 
+/// The way back through q, k, v, the gate, the bias's layer and the norm in one launch, which also makes n.
+class FusedInputBackward {
+ public:
+  static bool fits(const PlanBuilder& builder, const GatedAttention& module, const std::vector<Layer>& layers) {
+    return uses_hopper(builder) && element_bytes(builder) == 2 && module.norm.kind == "layer" && layers.size() == 5 &&
+           layers.back().width <= 16 && std::max(integer_of(builder.statics(), "C"), inner_width(builder)) <= 128;
+  }
+
+  FusedInputBackward(WeightPacker& packer, std::vector<Weight> layers) : width_(layers.front().columns) {
+    bias_weights_ = packer.stack({layers.back()}, 32, round_up(width_, 64), Packing::for_bands()).weights;
+    layers.pop_back();
+    weights_ =
+        packer.stack(layers, round_up(layers.front().rows, 64), round_up(width_, 64), Packing::for_bands()).weights;
+  }
+
+  /// Returns the sums that finish the gradients of the norm.
+  Totals run(PlanBuilder& builder, const GatedAttention& module, const Address& grad_x, const Address& n,
+             const Address& grads, const Address& residual) const {
+    Parts parts{min(ceil_div(module.rows, 64), builder.sm_count()), 2 * width_};
+    parts.reserve(builder);
+    Params statics = fused_norm_statics(builder, module.norm.affine());
+    statics.insert({{"T", builder.statics().at("dtype")},
+                    {"C", width_},
+                    {"N", inner_width(builder)},
+                    {"RESIDUAL", residual.exists()}});
+    builder.launch("attention_input_backward", statics,
+                   {{"grad_x", grad_x},
+                    {"n", n},
+                    {"parts", parts.address},
+                    {"grads", grads},
+                    {"residual", residual},
+                    {"x", module.x},
+                    {"weights", weights_},
+                    {"bias_weights", bias_weights_},
+                    {"norm_weight", module.norm.weight},
+                    {"norm_bias", module.norm.bias},
+                    {"eps", eps_argument(builder)},
+                    {"rows", module.rows},
+                    {"blocks", parts.slices}});
+    Totals totals;
+    totals.add(parts, module.norm.grad_weight, 0, width_);
+    totals.add(parts, module.norm.grad_bias, width_, width_);
+    return totals;
+  }
+
+ private:
+  std::int64_t width_;
+  Address weights_;
+  Address bias_weights_;
+};
+
 }  // namespace
 
 void GatedAttention::forward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias) {
@@ -136,7 +189,14 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const std::int64_t depth = std::ssize(layers) * inner + (bias.weight.empty() ? 0 : round_up(heads, 16));
   const Linear input(packer, weights_of(builder, saved.o ? std::vector{layers.back()} : layers));
   if (!bias.weight.empty()) layers.push_back({bias.weight, "", heads});
-  const Linear to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
+  const bool reaches_input = grad_x || norm.wants_gradients();
+  std::optional<FusedInputBackward> fused;
+  std::optional<Linear> to_input;
+  if (reaches_input && FusedInputBackward::fits(builder, *this, layers)) {
+    fused.emplace(packer, weights_of(builder, layers));
+  } else if (reaches_input) {
+    to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
+  }
   const Weight output = Weight::of(builder, "w_o");
   std::optional<Linear> from_output;
   if (!NarrowBackward::fits(builder, output)) from_output = Linear::transposed(packer, {output}, width);
@@ -146,10 +206,11 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const auto plain = [&](const Address& address) { return RowView::plain(input_norm.grid, {address, width}); };
   const bool normed = norm.kind != "none";
   const Address n = normed ? scratch(builder, rows * width) : x;
-  if (normed) input_norm.forward(builder, plain(n), plain(x));
+  if (normed && !fused) input_norm.forward(builder, plain(n), plain(x));
   const Operand o = saved.o ? Operand{saved.o, inner} : inner_buffer(builder, rows);
   const Operand grad_o = inner_buffer(builder, rows);
-  const std::vector<Operand> projected = project(builder, *this, input, gate + 1, saved.o ? gate : 0, n);
+  const std::vector<Operand> projected =
+      project(builder, *this, input, gate + 1, saved.o ? gate : 0, fused ? x : n, fused ? norm : Norm());
   if (from_output) from_output->run(builder, grad_o.address, grad_y, rows);
   attention.bias = make_bias();
   take_projections(builder, *this, projected, true);
@@ -188,11 +249,12 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
     head_norm.backward(builder, in_place, head_norm.view(projected[part]), in_place);
   }
 
+  if (fused) totals.add(fused->run(builder, *this, grad_x, n, grads.whole.address, residual ? grad_y : Address()));
   totals.add(layer_gradient_parts(builder, layers, grads[0], {n, width}, rows, width));
-  if (!grad_x && !norm.wants_gradients()) return totals.launch(builder);
+  if (!to_input) return totals.launch(builder);
   // In the place of grad_o if that has room, so that it need not wait for the product that reads n.
   const Address grad_n = !normed ? grad_x : inner >= width ? grad_o.address : n;
-  to_input.run(builder, grad_n, grads.whole.address, rows, residual && !normed ? grad_y : Address());
+  to_input->run(builder, grad_n, grads.whole.address, rows, residual && !normed ? grad_y : Address());
   if (!normed) return totals.launch(builder);
   input_norm.backward(builder, plain(grad_x), plain(x), plain(grad_n), residual ? grad_y : Address(), totals);
 }

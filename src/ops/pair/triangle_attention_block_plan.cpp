@@ -129,10 +129,11 @@ Planner forward_planner() {
 }
 
 Planner backward_planner() {
-  return {gated_attention_templates({"attention_hopper", "attention_backward_hopper"}, true),
-          {{"aligned", is_aligned}},
-          requirements,
-          [](PlanBuilder& builder) { AttentionBlock(builder, Phase::run).backward(); }};
+  return {
+      gated_attention_templates({"attention_hopper", "attention_backward_hopper", "attention_input_backward"}, true),
+      {{"aligned", is_aligned}},
+      requirements,
+      [](PlanBuilder& builder) { AttentionBlock(builder, Phase::run).backward(); }};
 }
 
 }  // namespace warpkiln::detail::triangle_attention_block_plan

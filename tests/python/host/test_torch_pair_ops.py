@@ -10,12 +10,13 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed; set PYTHO
 
 import formulas  # noqa: E402
 from comparing import as_list  # noqa: E402
-from problems import BF16, F32, Problems  # noqa: E402
+from model_problems import ModelProblems  # noqa: E402
+from problems import BF16, F32  # noqa: E402
 from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
 
 import warpkiln.torch as ops  # noqa: E402
 
-META = Problems("meta", F32)
+META = ModelProblems("meta", F32)
 
 
 class Spy(torch.utils._python_dispatch.TorchDispatchMode):
