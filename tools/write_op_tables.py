@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[1]
 TABLES = re.compile(r"^<!-- tables of (\w+) -->\n.*?^<!-- end of tables -->$", re.MULTILINE | re.DOTALL)
 # The manual explains these once, for all the ops that have them.
 COMMON = ("precision", "backend", "eps", "inf", "math_dtype", "accumulate")
+# Networks make these from the pair ops, so users need no tables of them.
+MADE_BY_FUSION = {"pair_rows", "pair_contraction", "pair_attention"}
 # Descriptions that add nothing to a tensor's name and the op's formula. Without them, tensors of one shape share a row.
 OBVIOUS = re.compile(r"(The|An) \w+|The .*'s (weights|bias)|(Goes with|Makes?|Projects? the|Of the|Is added to)[^,;]*")
 RANGES = {
@@ -88,7 +90,7 @@ def current_pages(cli: str) -> dict[Path, str]:
     """The text that each page should have."""
     pages = {page: page.read_text(encoding="utf-8") for page in sorted((ROOT / "docs").glob("*.md"))}
     placed = {name for text in pages.values() for name in TABLES.findall(text)}
-    ops = {op["name"] for op in ask(cli)["ops"] if not op["name"].endswith("_backward")}
+    ops = {op["name"] for op in ask(cli)["ops"] if not op["name"].endswith("_backward")} - MADE_BY_FUSION
     if absent := sorted(ops - placed):
         raise SystemExit(f"No page of docs/ has the tables of {', '.join(absent)}.\n{__doc__}")
     if unknown := sorted(placed - ops):

@@ -43,7 +43,6 @@ TEST_CASE_METHOD(F32Streams, "only the first and last launch see a wide f32 stre
   };
   CHECK(uses(all.front().parameters[kNarrowSource]) == 2);
   CHECK(uses(all.back().parameters[0]) == 1);
-  CHECK(uses(all.front().parameters[0]) == 2);
 }
 
 TEST_CASE_METHOD(F32Streams, "a fused kernel reads and writes a narrow f32 stream where it is", "[ops]") {

@@ -10,13 +10,6 @@ set(threaded_tests
     equivariant/cpu_test.cpp faults/lifetime_test.cpp launch/fake_gpu.cpp launch/source_launch_test.cpp
     launch/template_launch_test.cpp network/run_test.cpp remote/redis_test.cpp remote/servers.cpp store/sharing_test.cpp)
 
-# A source's properties hold in one folder only.
-foreach(source equivariant/polynomial/generator/source.cpp glue/pointwise/generator.cpp)
-  set(generator ${PROJECT_SOURCE_DIR}/src/ops/${source})
-  get_source_file_property(digest ${generator} TARGET_DIRECTORY warpkiln_ops COMPILE_DEFINITIONS)
-  set_source_files_properties(${generator} PROPERTIES COMPILE_DEFINITIONS ${digest})
-endforeach()
-
 function(add_sanitized_runtime kind sanitizers)
   set(target warpkiln_${kind}_runtime)
   add_library(${target} OBJECT)
@@ -27,6 +20,11 @@ function(add_sanitized_runtime kind sanitizers)
     target_sources(${target} PRIVATE ${sources})
     # Private names may repeat from layer to layer, so each is one group. That also shows any that clash within one.
     foreach(source IN LISTS sources)
+      # A source's properties hold in one folder only.
+      get_source_file_property(digest ${source} TARGET_DIRECTORY warpkiln_${layer} COMPILE_DEFINITIONS)
+      if(digest)
+        set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS "${digest}")
+      endif()
       get_source_file_property(alone ${source} TARGET_DIRECTORY warpkiln_${layer} SKIP_UNITY_BUILD_INCLUSION)
       if(NOT alone)
         set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${layer})

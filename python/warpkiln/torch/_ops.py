@@ -48,8 +48,8 @@ def set_runtime(runtime: Runtime) -> None:
     made_by_runtime.clear()
 
 
-def _overload(name: str) -> Any:
-    return getattr(torch.ops.warpkiln, name).default
+def _overload(signature: Signature) -> Any:
+    return getattr(getattr(torch.ops.warpkiln, signature.name), signature.overload)
 
 
 def _needs_gradient(arguments: Sequence[Any]) -> bool:
@@ -58,13 +58,13 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
 
 def _register_autograd(signature: Signature, derivative: Derivative) -> None:
     """torch.library.register_autograd would drop tangents."""
-    op = _overload(signature.name)
+    op = _overload(signature)
 
     def run_unrecorded(tensors: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         with below_autograd():
             return op(*tensors, **keywords)
 
-    recorded = derivative.as_function(run_unrecorded, {})
+    recorded = derivative.as_function(run_unrecorded, saves=False)
 
     def record_and_run(*tensors: Any, **keywords: Any) -> Any:
         refuse_tangents(signature.name, tensors)
@@ -74,23 +74,23 @@ def _register_autograd(signature: Signature, derivative: Derivative) -> None:
         result = recorded(keywords, *tensors, *[None] * (len(signature.inputs) - len(tensors)))
         return list(result) if signature.returns_list else result
 
-    library.impl(signature.name, record_and_run, "Autograd")
+    library.impl(op, record_and_run, "Autograd")
 
 
 def _register_autocast(signature: Signature) -> None:
-    op = _overload(signature.name)
+    op = _overload(signature)
 
     def cast_and_run(*tensors: Any, **keywords: Any) -> Any:
         with without_autocast():
             cast = cast_call(signature, tensors, keywords)
             return op(*cast, **keywords)
 
-    library.impl(signature.name, cast_and_run, "AutocastCUDA")
+    library.impl(op, cast_and_run, "AutocastCUDA")
 
 
 def _function_for(signature: Signature, derivative: Derivative, autocasts: bool) -> Callable[..., Any]:
     name = signature.name
-    op = _overload(name)
+    op = _overload(signature)
     positional = sum(not spec.optional for spec in signature.inputs)
 
     def dispatch(*args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -103,7 +103,7 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
         if not signature.returns_list:
             results = [op(*args, **kwargs)]
         elif derivative.saved_requests and _needs_gradient((*args, *kwargs.values())):
-            keywords = {**kwargs, **derivative.saved_requests}
+            keywords = derivative.with_saved(kwargs)
             results = derivative.asked_for(op(*args, **keywords), keywords, kwargs)
         else:
             results = op(*args, **kwargs)
@@ -121,7 +121,7 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
         return _launchers[name].run(tensors, keywords)
 
     # The dispatcher's own route to autograd takes several times as long.
-    recorded = derivative.as_function(run_unrecorded, derivative.saved_requests)
+    recorded = derivative.as_function(run_unrecorded, saves=True)
 
     def run_recorded(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors = [*args, *(keywords.pop(spec.name, None) for spec in signature.inputs[len(args) :])]
@@ -149,16 +149,28 @@ def _function_for(signature: Signature, derivative: Derivative, autocasts: bool)
     return function
 
 
+def _define(signature: Signature) -> None:
+    tags = [torch.Tag.pt2_compliant_tag]
+    if signature.overload == "default":
+        library.define(signature.schema(), tags=tags)
+        return
+    # A call that names no overload takes the first that fits it.
+    library.define(signature.main_output_schema(), tags=tags)
+    library.define(signature.schema(), tags=tags)
+    op = _overload(signature)
+    library.impl(signature.name, lambda *args, **kwargs: op(*args, **kwargs)[0], "CompositeImplicitAutograd")
+
+
 def _register(signature: Signature, is_backward: bool) -> None:
     name = signature.name
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return _launchers[name].run(args, kwargs)
 
-    library.define(signature.schema(), tags=[torch.Tag.pt2_compliant_tag])
+    _define(signature)
     # For every device, so that a tensor on the wrong one is refused by name.
-    library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(_overload(name), signature.fake_outputs, lib=library)
+    library.impl(_overload(signature), run, "CompositeExplicitAutograd")
+    torch.library.register_fake(_overload(signature), signature.fake_outputs, lib=library)
     derivative = Derivative(signature, functions)
     _register_autograd(signature, derivative)
     # A backward keeps the dtypes that its forward ran with.

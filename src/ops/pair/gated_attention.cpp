@@ -1,10 +1,12 @@
 #include "ops/pair/gated_attention.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "ops/layers/gates.hpp"
 #include "ops/layers/narrow_backward.hpp"
+#include "ops/layers/params.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -61,8 +63,21 @@ struct HeadNorm : RowNorm {
   Expr head_size;
 };
 
+/// Runs `input`, whose layers are the last of `count`. The outputs of those before them were saved.
+std::vector<Operand> project(PlanBuilder& builder, const GatedAttention& module, const Linear& input, std::size_t count,
+                             std::size_t saved, const Address& x, const Norm& norm = {}, const Address& spare = {}) {
+  const Columns made(builder, module.rows, input.part_width(), input.width());
+  input.run(builder, made.whole.address, x, module.rows, {}, norm, spare);
+  std::vector<Operand> all;
+  all.reserve(count);
+  for (std::size_t part = 0; part < count; ++part)
+    all.push_back(part < saved ? Operand{module.saved.projections.at(part), inner_width(builder)} : made[part - saved]);
+  return all;
+}
+
 /// Points the attention at q, k and v. Their norms work in place, unless `keep_inputs`.
-void take_projections(PlanBuilder& builder, GatedAttention& module, const Columns& projected, bool keep_inputs) {
+void take_projections(PlanBuilder& builder, GatedAttention& module, const std::vector<Operand>& projected,
+                      bool keep_inputs) {
   if (!projects(builder)) return;
   for (std::size_t part = 0; part < 2; ++part) {
     Operand rows = projected[part];
@@ -83,6 +98,57 @@ void take_key_biases(PlanBuilder& builder, HeadNorm& norm, Layer& layer, Totals&
   totals.add(nothing, norm.applies() ? std::exchange(norm.norm.grad_bias, Address()) : grad_bias, 0, nothing.width);
 }
 
+/// The way back through q, k, v, the gate, the bias's layer and the norm in one launch, which also makes n.
+class FusedInputBackward {
+ public:
+  static bool fits(const PlanBuilder& builder, const GatedAttention& module, const std::vector<Layer>& layers) {
+    return uses_hopper(builder) && element_bytes(builder) == 2 && module.norm.kind == "layer" && layers.size() == 5 &&
+           layers.back().width <= 16 && std::max(integer_of(builder.statics(), "C"), inner_width(builder)) <= 128;
+  }
+
+  FusedInputBackward(WeightPacker& packer, std::vector<Weight> layers) : width_(layers.front().columns) {
+    bias_weights_ = packer.stack({layers.back()}, 32, round_up(width_, 64), Packing::for_bands()).weights;
+    layers.pop_back();
+    weights_ =
+        packer.stack(layers, round_up(layers.front().rows, 64), round_up(width_, 64), Packing::for_bands()).weights;
+  }
+
+  /// Returns the sums that finish the gradients of the norm.
+  Totals run(PlanBuilder& builder, const GatedAttention& module, const Address& grad_x, const Address& n,
+             const Address& grads, const Address& residual) const {
+    Parts parts{min(ceil_div(module.rows, 64), builder.sm_count()), 2 * width_};
+    parts.reserve(builder);
+    Params statics = fused_norm_statics(builder, module.norm.affine());
+    statics.insert({{"T", builder.statics().at("dtype")},
+                    {"C", width_},
+                    {"N", inner_width(builder)},
+                    {"RESIDUAL", residual.exists()}});
+    builder.launch("attention_input_backward", statics,
+                   {{"grad_x", grad_x},
+                    {"n", n},
+                    {"parts", parts.address},
+                    {"grads", grads},
+                    {"residual", residual},
+                    {"x", module.x},
+                    {"weights", weights_},
+                    {"bias_weights", bias_weights_},
+                    {"norm_weight", module.norm.weight},
+                    {"norm_bias", module.norm.bias},
+                    {"eps", eps_argument(builder)},
+                    {"rows", module.rows},
+                    {"blocks", parts.slices}});
+    Totals totals;
+    totals.add(parts, module.norm.grad_weight, 0, width_);
+    totals.add(parts, module.norm.grad_bias, width_, width_);
+    return totals;
+  }
+
+ private:
+  std::int64_t width_;
+  Address weights_;
+  Address bias_weights_;
+};
+
 }  // namespace
 
 void GatedAttention::forward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias) {
@@ -92,11 +158,24 @@ void GatedAttention::forward(PlanBuilder& builder, WeightPacker& packer, const s
   packer.launch();
 
   attention.bias = make_bias();
-  const Columns projected(builder, rows, input.part_width(), input.width());
-  input.run(builder, projected.whole.address, x, rows, {}, norm, builder.address("y"));
+  const std::vector<Operand> projected =
+      project(builder, *this, input, layers.size(), 0, x, norm, builder.address("y"));
+  const std::int64_t inner = inner_width(builder);
+  for (std::size_t part = 0; part < saved.projections.size(); ++part) {
+    const Address& copy = saved.projections.at(part);
+    if (copy)
+      copy_into(builder, copy, {projected[part].address, {projected[part].row_stride, 1}}, {rows, inner},
+                {rows, inner});
+  }
   take_projections(builder, *this, projected, false);
   const Operand gated = inner_buffer(builder, rows);
-  attention.forward(builder, {heads_of(gated), heads_of(projected[layers.size() - 1])});
+  const Attention::Outputs outputs{.o = heads_of(saved.o ? Operand{saved.o, inner} : gated),
+                                   .gate = saved.o ? Strided() : heads_of(projected.back()),
+                                   .statistics = saved.statistics,
+                                   .only_for_backward = true};
+  attention.forward(builder, outputs);
+  if (saved.o)
+    RowGate{RowGrid::flat(rows), inner, projected.back(), {saved.o, inner}}.forward(builder, gated.address, {});
   output.run(builder, builder.address("y"), gated.address, rows, residual ? x : Address());
 }
 
@@ -108,9 +187,16 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   std::vector<Layer> layers = input_layers(builder);
   const std::size_t gate = layers.size() - 1;
   const std::int64_t depth = std::ssize(layers) * inner + (bias.weight.empty() ? 0 : round_up(heads, 16));
-  const Linear input(packer, weights_of(builder, layers));
+  const Linear input(packer, weights_of(builder, saved.o ? std::vector{layers.back()} : layers));
   if (!bias.weight.empty()) layers.push_back({bias.weight, "", heads});
-  const Linear to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
+  const bool reaches_input = grad_x || norm.wants_gradients();
+  std::optional<FusedInputBackward> fused;
+  std::optional<Linear> to_input;
+  if (reaches_input && FusedInputBackward::fits(builder, *this, layers)) {
+    fused.emplace(packer, weights_of(builder, layers));
+  } else if (reaches_input) {
+    to_input = Linear::transposed(packer, weights_of(builder, layers), depth);
+  }
   const Weight output = Weight::of(builder, "w_o");
   std::optional<Linear> from_output;
   if (!NarrowBackward::fits(builder, output)) from_output = Linear::transposed(packer, {output}, width);
@@ -120,16 +206,19 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
   const auto plain = [&](const Address& address) { return RowView::plain(input_norm.grid, {address, width}); };
   const bool normed = norm.kind != "none";
   const Address n = normed ? scratch(builder, rows * width) : x;
-  if (normed) input_norm.forward(builder, plain(n), plain(x));
-  const Operand o = inner_buffer(builder, rows);
+  if (normed && !fused) input_norm.forward(builder, plain(n), plain(x));
+  const Operand o = saved.o ? Operand{saved.o, inner} : inner_buffer(builder, rows);
   const Operand grad_o = inner_buffer(builder, rows);
-  const Columns projected(builder, rows, input.part_width(), input.width());
-  input.run(builder, projected.whole.address, n, rows);
+  const std::vector<Operand> projected =
+      project(builder, *this, input, gate + 1, saved.o ? gate : 0, fused ? x : n, fused ? norm : Norm());
   if (from_output) from_output->run(builder, grad_o.address, grad_y, rows);
   attention.bias = make_bias();
   take_projections(builder, *this, projected, true);
-  const Attention::Outputs saved = attention.outputs_for_backward(builder, heads_of(o));
-  attention.forward(builder, saved);
+  Attention::Outputs attended{.o = heads_of(o), .statistics = saved.statistics};
+  if (!saved.o) {
+    attended = attention.outputs_for_backward(builder, attended.o);
+    attention.forward(builder, attended);
+  }
 
   const Columns grads(builder, rows, inner, depth);
   const Layer output_layer{"w_o", "b_o", width};
@@ -148,8 +237,9 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
     if (projects(builder)) return heads_of(grads[part]);
     return as_samples(builder.given(name), attention.rows);
   };
-  const Parts parts = attention.backward(builder, {saved.o, saved.statistics, heads_of(grad_o), gradient(0, "grad_q"),
-                                                   gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
+  const Parts parts =
+      attention.backward(builder, {attended.o, attended.statistics, heads_of(grad_o), gradient(0, "grad_q"),
+                                   gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
   if (bias.wanted) bias.take(parts, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
     HeadNorm head_norm(builder, *this, part);
@@ -159,11 +249,12 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
     head_norm.backward(builder, in_place, head_norm.view(projected[part]), in_place);
   }
 
+  if (fused) totals.add(fused->run(builder, *this, grad_x, n, grads.whole.address, residual ? grad_y : Address()));
   totals.add(layer_gradient_parts(builder, layers, grads[0], {n, width}, rows, width));
-  if (!grad_x && !norm.wants_gradients()) return totals.launch(builder);
-  // In the place of o if that has room, so that it need not wait for the product that reads n.
-  const Address grad_n = !normed ? grad_x : inner >= width ? o.address : n;
-  to_input.run(builder, grad_n, grads.whole.address, rows, residual && !normed ? grad_y : Address());
+  if (!to_input) return totals.launch(builder);
+  // In the place of grad_o if that has room, so that it need not wait for the product that reads n.
+  const Address grad_n = !normed ? grad_x : inner >= width ? grad_o.address : n;
+  to_input->run(builder, grad_n, grads.whole.address, rows, residual && !normed ? grad_y : Address());
   if (!normed) return totals.launch(builder);
   input_norm.backward(builder, plain(grad_x), plain(x), plain(grad_n), residual ? grad_y : Address(), totals);
 }

@@ -2,6 +2,7 @@
 #include "ops/described_ops.hpp"
 #include "ops/layers/attention.hpp"
 #include "ops/layers/pair_projection.hpp"
+#include "ops/layers/params.hpp"
 
 namespace warpkiln::detail::triangle_attention_plan {
 namespace {
@@ -34,9 +35,12 @@ Attention attention_of(PlanBuilder& builder) {
 }
 
 void forward(PlanBuilder& builder) {
-  attention_of(builder).forward(
-      builder,
-      {builder.given("o"), {}, builder.address("statistics"), builder.address("lse"), builder.address("maximum")});
+  attention_of(builder).forward(builder, {builder.given("o"),
+                                          {},
+                                          builder.address("statistics"),
+                                          builder.address("lse"),
+                                          builder.address("maximum"),
+                                          flag_of(builder.statics(), "lse_statistics")});
 }
 
 void backward(PlanBuilder& builder) {
@@ -65,7 +69,8 @@ Planner forward_planner() {
 }
 
 Planner backward_planner() {
-  return {{"attention_backward", "attention", "attention_hopper", "attention_mask", "gather_logits", "copy_strided"},
+  return {{"attention_backward", "attention_backward_hopper", "attention", "attention_hopper", "attention_mask",
+           "gather_logits", "copy_strided"},
           {{"aligned", heads_are_aligned}, {"bias_aligned", bias_is_aligned}},
           requirements,
           backward};
