@@ -39,7 +39,8 @@ class BuiltStage:
         self.model: Model | None = None
         self._stage = stage
 
-    def build(self, runtime: Runtime) -> None:
+    def build(self, runtime: Runtime, example: Tensors) -> None:
+        """It also loads the kernels for the inputs `example`, since the other stages are compiling theirs now."""
         try:
             network = Network.builtin(self._stage.network, **self.parameters)
             parameters = dict(self._stage.module.named_parameters(remove_duplicate=False))
@@ -51,6 +52,9 @@ class BuiltStage:
                 self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
             else:
                 self.model = runtime.build(network, {name: each.detach() for name, each in tensors.items()})
+                with contextlib.suppress(Unserved):
+                    if example:
+                        self.bind(example)
         except Error as error:
             if _is_out_of_memory(error):
                 raise

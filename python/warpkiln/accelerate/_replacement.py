@@ -17,7 +17,7 @@ from warpkiln.accelerate._built_stage import BuiltStage, naming_lack_of_memory
 from warpkiln.accelerate._comparing import StageError, largest_error, map_tensors, tensors_in, widened
 from warpkiln.accelerate._progress import run_with_progress
 from warpkiln.accelerate._random_state import RandomState
-from warpkiln.accelerate._stage import Mode, Stage, Unserved
+from warpkiln.accelerate._stage import Mode, Stage, Tensors, Unserved
 from warpkiln.accelerate._weights import Substitute, Weights
 from warpkiln.torch import get_runtime
 
@@ -147,7 +147,11 @@ class Replacement(Substitute):
                             due[other] = its
                 torch.cuda.empty_cache()  # The networks' weights lie outside PyTorch's pool.
                 runtime = get_runtime()
-                run_with_progress(runtime, [functools.partial(each.build, runtime) for each in due.values()])
+                builds = [
+                    functools.partial(each.build, runtime, replacement._example_inputs(each, mode))
+                    for replacement, each in due.items()
+                ]
+                run_with_progress(runtime, builds)
                 for replacement, each in due.items():
                     replacement.built = each
             built = self.built
@@ -169,28 +173,48 @@ class Replacement(Substitute):
     def _ours(self, built: BuiltStage, arguments: dict[str, Any]) -> Any:
         return self.stage.meaningful(self.stage.call(built.run, arguments), arguments)
 
+    @contextlib.contextmanager
+    def _example(self, device: torch.device, mode: Mode) -> Iterator[dict[str, Any]]:
+        """The arguments of the stage's example. Nothing that is drawn inside moves the caller's generators."""
+        with RandomState(device).replayed(), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            example = self._named((), map_tensors(lambda each: each.to(device), self.stage.example(mode)))
+            with _attributes(self.stage.module, dict(self.stage.example_attributes)):
+                yield example
+
+    def _example_inputs(self, built: BuiltStage, mode: Mode) -> Tensors:
+        """What the comparison will give the network. It is empty if the example fails, which the comparison reports."""
+        device = built.weights.device
+        seen: Tensors = {}
+
+        def note(inputs: Tensors) -> Tensors:
+            seen.update(inputs)
+            raise Unserved
+
+        without_autocast = torch.autocast(device.type, enabled=False)
+        with contextlib.suppress(Exception), self._example(device, mode) as example, without_autocast:
+            self.stage.call(note, example)
+        return seen
+
     def _difference(self, built: BuiltStage, mode: Mode) -> str:
         """How the network differs from the module on the stage's example, if it does."""
         device = built.weights.device
         try:
-            with RandomState(device).replayed(), torch.no_grad():
-                torch.default_generator.manual_seed(0)
-                example = self._named((), map_tensors(lambda each: each.to(device), self.stage.example(mode)))
-                with _attributes(self.stage.module, dict(self.stage.example_attributes)):
-                    start = RandomState(device)
-                    exact = self._stock(example, device, autocast=False)
-                    end = RandomState(device)
-                    start.restore()
-                    with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
-                        error = largest_error(self._ours(built, example), exact)
-                    if not end.is_current():
-                        return "on a small input, the module draws other random numbers than its adapter expects"
-                    if error <= _TOLERANCE:
-                        return ""
-                    start.restore()
-                    if error < _TIMES_AUTOCAST * largest_error(self._stock(example, device, autocast=True), exact):
-                        return ""
-                    return f"on a small input, {self.stage.network} is {error:.1%} away from the module"
+            with self._example(device, mode) as example:
+                start = RandomState(device)
+                exact = self._stock(example, device, autocast=False)
+                end = RandomState(device)
+                start.restore()
+                with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
+                    error = largest_error(self._ours(built, example), exact)
+                if not end.is_current():
+                    return "on a small input, the module draws other random numbers than its adapter expects"
+                if error <= _TOLERANCE:
+                    return ""
+                start.restore()
+                if error < _TIMES_AUTOCAST * largest_error(self._stock(example, device, autocast=True), exact):
+                    return ""
+                return f"on a small input, {self.stage.network} is {error:.1%} away from the module"
         except torch.cuda.OutOfMemoryError:
             raise
         except Exception as error:  # Another version of the model may fail on the example in any way.
