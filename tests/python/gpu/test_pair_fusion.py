@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 import warpkiln
 
 torch = pytest.importorskip("torch")
@@ -14,7 +15,12 @@ def layers_of(width, inner):
     multiply = {"p_in_weight": (2 * inner, width), "g_in_weight": (2 * inner, width), "p_out_weight": (width, inner)}
     multiply |= {"g_out_weight": (width, width), "norm_in_weight": (width,), "norm_out_bias": (inner,)}
     attend = {f"w_{letter}": (inner, width) for letter in "qkvg"} | {"w_bias": (heads, width), "w_o": (width, inner)}
-    transition = {"w_a": (2 * width, width), "w_b": (2 * width, width), "w_s": (width, 2 * width), "norm_bias": (width,)}
+    transition = {
+        "w_a": (2 * width, width),
+        "w_b": (2 * width, width),
+        "w_s": (width, 2 * width),
+        "norm_bias": (width,),
+    }
     return [
         *(("triangle_multiply", multiply, {"direction": way}) for way in ("outgoing", "incoming")),
         *(("triangle_attention_block", attend | {"b_g": (inner,)}, {"node": node}) for node in ("starting", "ending")),
@@ -37,7 +43,10 @@ def test_a_chain_gives_what_its_formulas_give(runtime, seed):
     net.input("mask", mask.dtype, mask.shape)
     for index in range(9):
         op, shapes, attributes = draw.choice(layers_of(width, inner))
-        own = {port: torch.randn(shape, device="cuda") * shape[-1] ** (0.5 - len(shape) / 2) for port, shape in shapes.items()}
+        own = {
+            port: torch.randn(shape, device="cuda") * shape[-1] ** (0.5 - len(shape) / 2)
+            for port, shape in shapes.items()
+        }
         weights |= {f"{index}.{port}": each for port, each in own.items()}
         tensors = {port: net.weight(f"{index}.{port}", "f32", shape) for port, shape in shapes.items()}
         if op == "pair_bias":
