@@ -82,7 +82,7 @@ ParamSpec scale_param() {
   return {.name = "scale", .kind = Kind::real, .doc = "Multiplies q k; auto is 1 / sqrt(D)", .fallback = "auto"};
 }
 
-ParamSpec residual_param() { return flag("residual", "Add x to the result"); }
+ParamSpec residual_param() { return flag("residual", "Add the input to the result"); }
 
 ParamSpec usually_given(const std::string& tensor, Params unless) {
   ParamSpec spec = flag("has_" + tensor, tensor + " is given");
