@@ -86,8 +86,8 @@ void check_case(const std::shared_ptr<Engine>& engine, const Problem& problem, c
 }  // namespace
 
 TEST_CASE_METHOD(Sandbox, "the CPU path gives the reference's results on the small cases of every equivariant op") {
-  const double most_bytes = full_run() ? 5e7 : 1e7;
-  const double most_flops = full_run() ? 5e8 : 5e7;
+  const double most_bytes = full_run() ? 5e7 : 2e7;
+  const double most_flops = full_run() ? 5e8 : 1.5e8;
   const auto engine = make_engine(options());
   for (const std::string& name : engine->registry().op_names()) {
     const auto op = engine->registry().op(name);

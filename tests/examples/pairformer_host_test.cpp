@@ -64,10 +64,10 @@ TEST_CASE_METHOD(Sandbox, "the Pairformer host starts from a signed bundle of it
   const fs::path record = files / "trunk.jsonl";
   Environment recording = environment();
   recording["WARPKILN_RECORD"] = record;
-  const auto first = report_of(run_pairformer({"--blocks", "1", "--one-stream", "16"}, recording));
+  const auto first = report_of(run_pairformer({"--blocks", "2", "--one-stream", "16"}, recording));
+  report_of(run_pairformer({"--blocks", "2", "--pair", "bf16", "16"}, recording));
   CHECK(first["kernels"]["compiles"] > 0);
-  const long of_block = launches_in_graph(first, 0);
-  CHECK(of_block >= 8);
+  CHECK(launches_in_graph(first, 0) >= 2L * 8);
 
   const fs::path key = files / "key";
   const fs::path bundle = files / "trunk.wkb";
@@ -90,9 +90,10 @@ TEST_CASE_METHOD(Sandbox, "the Pairformer host starts from a signed bundle of it
   CHECK(report["kernels"]["compiles"] == 0);
   CHECK(report["kernels"]["bundle_hits"] > 0);
   // Both streams are in the graph, and outside the graphs each layer's weights are packed once.
-  CHECK(launches_in_graph(report, 0) == 2 * of_block);
-  CHECK(occurrences(outcome.err, "launch pack_weights") == 2 * 8);
-  CHECK(occurrences(outcome.err, "launch ") == 2 * 8 + launches_in_graph(report, 0) + launches_in_graph(report, 1));
+  CHECK(launches_in_graph(report, 0) == launches_in_graph(first, 0));
+  const long packings = occurrences(outcome.err, "launch pack_weights");
+  CHECK(packings == 2L * 7);
+  CHECK(occurrences(outcome.err, "launch ") == packings + launches_in_graph(report, 0) + launches_in_graph(report, 1));
 
   // The fake driver runs nothing, so two blocks leave the inputs where the results belong.
   with_block(with_block({}, "layers.0."), "layers.1.").save(files / "weights");
@@ -105,10 +106,11 @@ TEST_CASE_METHOD(Sandbox, "the Pairformer host starts from a signed bundle of it
   const auto profiled = report_of(run_pairformer(
       {"--weights", files / "weights", "--inputs", files / "inputs", "--outputs", files / "outputs", "--profile"},
       deployed));
-  CHECK(profiled["lengths"][0]["layer_us"].size() == 8);
+  for (const char* layer : {"tri_mul_out", "tri_mul_out/core", "tri_att_end", "attention", "transition_s"})
+    CHECK(profiled["lengths"][0]["layer_us"].contains(layer));
   const StateDict outputs = StateDict::load(files / "outputs");
   CHECK(outputs.dtype("s") == f32);
-  CHECK(outputs.dtype("z") == bf16);
+  CHECK(outputs.dtype("z") == f32);
   CHECK(outputs.read("z", f32, {1, 3, 3, 128}) == inputs.read("z", f32, {1, 3, 3, 128}));
 
   add_counting(inputs, "pair_mask", {1, 3, 4});
