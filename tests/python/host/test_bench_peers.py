@@ -131,7 +131,7 @@ def test_the_page_shows_losses_published_figures_and_reruns(bench, tmp_path):
 
 @pytest.mark.parametrize(
     ("variables", "of_host"),
-    [({}, 1), ({"error of z": "0.05"}, "its z is off by 0.05"), ({"compiles": ""}, "the bundle did not serve it")],
+    [({}, 1), ({"error of z": "0.012"}, "its z is off by 0.012"), ({"compiles": ""}, "the bundle did not serve it")],
 )
 def test_the_trunks_host_counts_only_if_it_is_right_and_compiles_nothing(
     bench, monkeypatch, tmp_path, variables, of_host
@@ -141,13 +141,13 @@ def test_the_trunks_host_counts_only_if_it_is_right_and_compiles_nothing(
     program.chmod(0o755)
     monkeypatch.setattr("peers.trunk.WORKER_COMMAND", [program])
     words = "--suites", "trunk", "--rows", "pass, L 768", "--warpkiln", str(program), "--trunk-host", str(program)
-    rows = bench(*words, **{"error of z": "0.02"} | variables)["suites"]["trunk"]
+    rows = bench(*words, **{"error of z": "0.01"} | variables)["suites"]["trunk"]
     found = {who: each.get("value") or each["failure"] for who, each in rows["pass, L 768"]["answers"].items()}
     if variables:
         assert found["Warpkiln"].startswith(of_host)
     else:
-        assert found == {"Warpkiln": of_host, "Boltz compiled": 2, "Boltz eager": 8}
-        assert rows["error of z, L 384"]["answers"]["Warpkiln"]["value"] == 2
+        assert found == {"Warpkiln": of_host, "BioNeMo-IR": 8, "Boltz compiled": 2, "Boltz eager": 8}
+        assert rows["error of z, L 384"]["answers"]["Warpkiln"]["value"] == 1
 
 
 def test_the_page_in_docs_is_that_of_its_results(bench, tmp_path):
