@@ -1,9 +1,9 @@
 // o = sigmoid(gate) * softmax(scale q k^T + bias, masked) v, for the few rows that the samples of a structure make.
 //
-// A block takes ITEMS runs of queries at a time, each of one head. The bias is what the
-// products start from, which spares its registers. The ring's first stage holds the queries, each later one a tile of
-// keys, and the last the gates. Every stage has a part for each item. Nothing reads
-// any of these again, so L2 is told to drop them first, and keeps more of the residual stream.
+// A block takes ITEMS runs of queries at a time, each of one head. The bias is what the products start from, which
+// spares its registers. The ring's first stage holds the queries, each later one a tile of keys, and the last the
+// gates. Every stage has a part for each item. The launches that follow read none of these, so L2 is told to drop them
+// first, and keeps more of the residual stream.
 #include "attention/softmax.cuh"
 #include "device/fed_ring.cuh"
 
