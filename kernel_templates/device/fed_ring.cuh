@@ -2,8 +2,9 @@
 // and may drift apart by as many stages as it has.
 #pragma once
 
+#include "device/ptx/tma.cuh"
 #include "device/ptx/wgmma.cuh"
-#include "device/ring.cuh"
+#include "device/ring_cursor.cuh"
 
 namespace warpkiln {
 
@@ -25,8 +26,7 @@ class FedRing {
   /// Synchronises the block.
   WARPKILN_INLINE FedRing() {
     if (threadIdx.x < STAGES) {
-      Cursor{threadIdx.x}.full().init(1);
-      Cursor{threadIdx.x}.empty().init(4 * WARPGROUPS);
+      Cursor{threadIdx.x}.init(1, 4 * WARPGROUPS);
       fence_async_proxy();
     }
     __syncthreads();
@@ -44,21 +44,21 @@ class FedRing {
     }
   }
 
-  /// For the feeder: the next stage, into which it must copy `bytes`.
+  /// For the feeder: the next stage, into which it must copy `bytes`. The readers also see what it has written before.
   WARPKILN_INLINE Claim claim(int bytes) {
     const Cursor next = cursor_;
-    next.empty().wait(next.parity ^ 1);
-    next.full().arrive_expecting(bytes);
+    next.claim(bytes);
     cursor_.advance();
     return {next.stage(), next.full()};
   }
 
-  WARPKILN_INLINE u32 acquire() {
-    const Cursor next = cursor_;
-    next.full().wait(next.parity);
-    cursor_.advance();
-    return next.stage();
-  }
+  /// For the feeder: until the last stage that it claimed has been released.
+  WARPKILN_INLINE void wait_until_read() const { cursor_.empty_before(1).wait(cursor_.parity ^ (cursor_.index == 0)); }
+
+  /// For the feeder: a stage that has never been claimed. Copies into it may start now, and count when it is.
+  static WARPKILN_INLINE Claim unused(u32 index) { return {Cursor{index}.stage(), Cursor{index}.full()}; }
+
+  WARPKILN_INLINE u32 acquire() { return cursor_.acquire(); }
 
   /// Lets go of the stage that was acquired `age` stages before the newest.
   WARPKILN_INLINE void release(u32 age = 0) const { cursor_.empty_before(age + 1).arrive_for_warp(); }

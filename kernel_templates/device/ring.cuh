@@ -5,30 +5,10 @@
 // with exponentials.
 #pragma once
 
-#include "device/ptx/shared_memory.cuh"
 #include "device/ptx/tma.cuh"
+#include "device/ring_cursor.cuh"
 
 namespace warpkiln {
-
-/// A ring starts shared memory, and its barriers follow it.
-template <int STAGES, int STAGE_BYTES>
-struct RingCursor {
-  u32 index = 0;
-  u32 parity = 0;
-
-  WARPKILN_INLINE u32 stage() const { return shared_base() + index * STAGE_BYTES; }
-  WARPKILN_INLINE Barrier full() const { return Barrier{shared_base() + STAGES * STAGE_BYTES}[index]; }
-  WARPKILN_INLINE Barrier empty() const { return full()[STAGES]; }
-  /// Of the stage that many before this one.
-  WARPKILN_INLINE Barrier empty_before(u32 back) const {
-    return RingCursor{index - back + (index >= back ? 0 : STAGES)}.empty();
-  }
-  WARPKILN_INLINE void advance() {
-    if (++index < STAGES) return;
-    index = 0;
-    parity ^= 1;
-  }
-};
 
 /// Progress through `next` up to `end`.
 struct Count {
@@ -60,10 +40,7 @@ class Ring {
   WARPKILN_INLINE explicit Ring(Progress start) : filler_{{}, start} {
     if (threadIdx.x == 0) {
 #pragma unroll
-      for (u32 index = 0; index < STAGES; ++index) {
-        Cursor{index}.full().init(TMA ? 1 : THREADS);
-        Cursor{index}.empty().init(TMA ? THREADS / 32 : THREADS);
-      }
+      for (u32 index = 0; index < STAGES; ++index) Cursor{index}.init(TMA ? 1 : THREADS, TMA ? THREADS / 32 : THREADS);
       if constexpr (TMA) {
         filler() = {{}, start};
         fence_async_proxy();
@@ -84,12 +61,7 @@ class Ring {
     }
   }
 
-  WARPKILN_INLINE u32 acquire() {
-    const Cursor next = reading_;
-    next.full().wait(next.parity);
-    reading_.advance();
-    return next.stage();
-  }
+  WARPKILN_INLINE u32 acquire() { return reading_.acquire(); }
 
   /// Lets go of the stage that was acquired `age` stages before the newest, once what was read from it has been used.
   WARPKILN_INLINE void release(u32 age = 0) const {
@@ -109,7 +81,7 @@ class Ring {
   WARPKILN_INLINE void fill_next(int bytes, Copy copy) {
     auto [cursor, progress] = filler();
     if (progress.done()) return;
-    cursor.empty().wait(cursor.parity ^ 1);
+    cursor.wait_until_empty();
     if constexpr (TMA) {
       if (bytes > 0) cursor.full().arrive_expecting(bytes);
     }

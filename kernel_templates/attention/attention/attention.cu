@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     const Loop::Item next = loop.item(number + gridDim.x);
     Shape::Tokens own_queries[ROWS];
     Shape::Mask masks[ROWS];
-    RunningSoftmax softmax[ROWS];
+    LazySoftmax softmax[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
       const Own own = loop.tokens(item, row);
@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         Product::start<true>(softmax[row].weighted, weights, stage.second(row), true);
       }
 #pragma unroll
-      for (RunningSoftmax& each : softmax) Product::finish(each.weighted);
+      for (LazySoftmax& each : softmax) Product::finish(each.weighted);
       loop.release();
     }
 

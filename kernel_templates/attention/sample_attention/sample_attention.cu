@@ -55,45 +55,35 @@ WARPKILN_INLINE void feed(Stages& ring, const Shape::Inputs& in, const Heads<con
   SweepItem items[ITEMS];
 #pragma unroll
   for (int part = 0; part < ITEMS; ++part) items[part] = item_of(in.size, first + part);
+  const auto load_bias = [&](u32 address, Barrier arrived, int key) {
+#pragma unroll
+    for (int part = 0; part < ITEMS; ++part) {
+      const auto [index, first_query] = items[part];
+      load_tokens<Shape, true>(KeyStage{address + part * PART_BYTES}.bias(), in.bias, {index.batch, 0, index.head},
+                               {first_query, key}, {}, arrived);
+    }
+  };
+  // The launch just before never writes the bias, so an empty ring need not wait for it.
+  const int early_keys = first == blockIdx.x * ITEMS ? min(in.size.keys, (STAGES - 1) * TILE) : 0;
+#pragma unroll 1
+  for (int key = 0; key < early_keys; key += TILE) {
+    const auto [address, arrived] = Stages::unused(1 + key / TILE);
+    load_bias(address, arrived, key);
+  }
   follow_earlier_kernels();
   feed_own(ring, in.q, items);
 #pragma unroll 1
   for (int key = 0; key < in.size.keys; key += TILE) {
     const auto [address, arrived] = ring.claim(ITEMS * PART_BYTES);
+    if (key >= early_keys) load_bias(address, arrived, key);
 #pragma unroll
     for (int part = 0; part < ITEMS; ++part) {
       const KeyStage stage{address + part * PART_BYTES};
-      const auto [index, first_query] = items[part];
-      load_tokens<Shape, true>(stage.bias(), in.bias, {index.batch, 0, index.head}, {first_query, key}, {}, arrived);
-      load_tokens<Shape, true>(stage.keys(), in.k, index, {key, 0}, {}, arrived);
-      load_tokens<Shape, true>(stage.values(), in.v, index, {key, 0}, {}, arrived);
+      load_tokens<Shape, true>(stage.keys(), in.k, items[part].index, {key, 0}, {}, arrived);
+      load_tokens<Shape, true>(stage.values(), in.v, items[part].index, {key, 0}, {}, arrived);
     }
   }
   feed_own(ring, gates, items);
-}
-
-/// The logits are `products` times `factor`, in base 2.
-WARPKILN_INLINE void weigh_tile(RunningSoftmax& softmax, Shape::Weights& weights, Shape::Logits& products, float factor,
-                                const TileMask<Shape>& mask, bool is_first) {
-  float added[2];
-  const bool is_plain = mask.keeps_all();
-  bool raise = true;
-  if (is_plain && !is_first) {
-    softmax.weigh(weights, added, products, factor);
-    raise = __any_sync(~0U, !(added[0] + added[1] <= RunningSoftmax::kLargestSum));
-  }
-  if (raise) {
-#pragma unroll
-    for (int index = 0; index < TILE / 2; ++index) products[index] *= factor;
-    if (!is_plain) {
-      mask.replace_masked(products, kMaskedLogit);
-      mask.replace_absent(products, -infinity());
-    }
-    softmax.raise_maximum(products);
-    softmax.weigh(weights, added, products);
-  }
-  softmax.sum[0] += added[0];
-  softmax.sum[1] += added[1];
 }
 
 WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T>& o, const float* scale_factor,
@@ -113,7 +103,7 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
   fence_async_proxy();
   ring.release();
 
-  RunningSoftmax softmax;
+  LazySoftmax softmax;
   Shape::Logits logits;
   Shape::Weights weights;
   const auto start_logits = [&](KeyStage stage) {
@@ -129,7 +119,7 @@ WARPKILN_INLINE void attend(Stages& ring, const Shape::Inputs& in, const Heads<T
   Product::finish(logits);
 #pragma unroll 1
   for (int key = TILE;; key += TILE) {
-    weigh_tile(softmax, weights, logits, scale * kLog2E, tile_mask, key == TILE);
+    softmax.take_biased(weights, logits, scale * kLog2E, tile_mask, key == TILE);
     if (key >= in.size.keys) break;
     tile_mask = {mask, key};
     const KeyStage last = stage;

@@ -52,8 +52,22 @@ inline constexpr float kMaskedLogit = -1e9F * kLog2E;
 inline constexpr int kMaskPitch = 64;  // A packed mask's rows are padded to whole multiples of this many keys.
 
 /// A mask to replace by may also be packed as bf16 terms for the matrix cores to add: zero, or this where a key is
-/// masked or absent. Each row then has `kMaskPitch` more.
+/// masked or absent.
 inline constexpr float kMaskTerm = -0x1p100F;
+
+/// One row of terms, in runs of `kMaskPitch`. It has one run more than its keys need. That starts with the number of
+/// runs up to the last kept key, which is finite when it is read as terms.
+template <class Word>
+struct TermsRow {
+  Word* first;
+  int runs;
+
+  WARPKILN_INLINE TermsRow(Word* packed, i64 row, int keys)
+      : first(packed + row * (ceil_div(keys, kMaskPitch) + 1) * (kMaskPitch / 2)), runs(ceil_div(keys, kMaskPitch)) {}
+
+  WARPKILN_INLINE Word* terms(int key) const { return first + key / 2; }
+  WARPKILN_INLINE Word& kept_runs() const { return *terms(runs * kMaskPitch); }
+};
 
 /// One row's mask. `packed` holds a bit for each key to replace by, and a base-2 float for each to add.
 template <Masking MASKING>

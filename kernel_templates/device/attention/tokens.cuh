@@ -81,8 +81,12 @@ struct OwnTokens {
           const u32 right = pack_pair<T>(own[4], own[5]);
           const u32 traded = __shfl_xor_sync(~0U, odd ? left : right, 1);
           const int column = first + odd * 8 + lane_id() % 4 / 2 * 4;
-          if (!exists(half) || (first + 16 > S::kWidth && odd)) continue;
-          *reinterpret_cast<uint2*>(token + column) = odd ? uint2{traded, right} : uint2{left, traded};
+          // With no branch, or each store works out its address again.
+          asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.b32 [%0], {%1,%2}; }"
+                       :
+                       : "l"(__cvta_generic_to_global(token + column)), "r"(odd ? traded : left),
+                         "r"(odd ? right : traded), "r"(u32{exists(half) && !(first + 16 > S::kWidth && odd)})
+                       : "memory");
         }
       }
     }

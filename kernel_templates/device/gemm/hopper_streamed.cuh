@@ -20,12 +20,10 @@ class StreamedGemm {
   static_assert(WARPGROUPS <= 3 && (!TURNS || WARPGROUPS == 2));
   static constexpr int kReaders = TURNS ? 1 : WARPGROUPS;
   using Group = Warpgroup<G, COLUMNS>;
-  using Stage = RingStage<G, COLUMNS, kReaders, STAGES, CLUSTER>;
   using Products = typename Group::Products;
   using Operands = EpilogueOperands<G, COLUMNS>;
   static constexpr int kRows = kReaders * Group::kPitch;
-  static constexpr int kProducerRegisters = Stage::kTurnsB ? 56 : 32;
-  static constexpr int kRegisters = (WARPGROUPS == 3 ? 160 : 232) - (Stage::kTurnsB ? 8 : 0);
+  static constexpr int kRingBytes = STAGES * kGemmStageBytes<G, COLUMNS, kReaders>;
 
   static __device__ constexpr int clamped(int value, int least, int most) {
     return value < least ? least : value > most ? most : value;
@@ -39,10 +37,14 @@ class StreamedGemm {
                                                               : COLUMNS;
   static constexpr int kSlabs = COLUMNS / kSlabColumns;
   using Slab = TileOut<G, kWarpgroupRows, kSlabColumns>;
-  static constexpr int kRoom = (227 * 1024 - 128 - Stage::kRingBytes) / (WARPGROUPS * Slab::kBytes);
+  static constexpr int kRoom = (227 * 1024 - 128 - kRingBytes) / (WARPGROUPS * Slab::kBytes);
   static constexpr int kBuffers = kInSlabs ? clamped(kRoom, 2, G::kOutputs* kSlabs + 1) : G::kOutputs;
-  static constexpr int kBarrierOffset = Stage::kRingBytes + WARPGROUPS * kBuffers * Slab::kBytes;
+  static constexpr int kStagingBytes = WARPGROUPS * kBuffers * Slab::kBytes;
   static_assert(kInSlabs || G::kOperands == 0);
+
+  using Stage = RingStage<G, COLUMNS, kReaders, STAGES, CLUSTER, kStagingBytes>;
+  static constexpr int kProducerRegisters = Stage::kTurnsB ? 56 : 32;
+  static constexpr int kRegisters = (WARPGROUPS == 3 ? 160 : 232) - (Stage::kTurnsB ? 8 : 0);
 
   /// The slabs of the epilogue's operands that spare registers can take during the products, 16 for each.
   static constexpr int kSlabsAhead =
@@ -59,13 +61,13 @@ class StreamedGemm {
 
  public:
   static constexpr int kThreads = (WARPGROUPS + 1) * kWarpgroupThreads;
-  static constexpr int kSharedBytes = kBarrierOffset + 128;
+  static constexpr int kSharedBytes = kRingBytes + kStagingBytes + 128;
 
   template <class Prologue, class Epilogue>
   static WARPKILN_INLINE void run(GemmSize size, const HopperOperands<G>& operands, const Prologue& prologue,
                                   const Epilogue& epilogue, u32 independent = 0) {
     const Group group;
-    const Stage first(shared_base() + kBarrierOffset);
+    const Stage first{};
     if (threadIdx.x == kThreads - 1) prefetch_maps(operands);
     if constexpr (G::kPrefetchesB) {
       if (warp_id() == 1) prefetch_b(size, operands);
@@ -166,7 +168,7 @@ class StreamedGemm {
     using Chunk = ChunkProducts<G, COLUMNS, Prologue>;
     constexpr int kFirstTurnBarrier = 1 + WARPGROUPS;
     const int reader = TURNS ? 0 : group.index;
-    const Slab staging = Slab{shared_base() + Stage::kRingBytes}[group.index * kBuffers];
+    const Slab staging = Slab{shared_base() + kRingBytes}[group.index * kBuffers];
     int buffer = 0;
     u32 visited = 0;
     for_each_tile(size, [&](Place place) {

@@ -1,19 +1,25 @@
 // The ring of stages between the streamed loop's producer and its multipliers.
 //
-// The producer waits for a stage to be `empty`, and the multipliers for it to be `full`. In a cluster each block loads
-// its share of B for all, so a stage is empty only when every block has let go of it. A transposed B of floats
-// is `turned` in between, by the warps beside the producer's.
+// In a cluster each block loads its share of B for all, so a stage is empty only when every block has let go of it. A
+// transposed B of floats is `turned` once it is full, by the warps beside the producer's.
 #pragma once
 
 #include "device/gemm/turned_tile.cuh"
 #include "device/gemm/warpgroup.cuh"
 #include "device/ptx/cluster.cuh"
+#include "device/ring_cursor.cuh"
 
 namespace warpkiln {
 
-/// A place in the ring, whose stages `READERS` warpgroups read, each with its own rows of A.
-template <class G, int COLUMNS, int READERS, int STAGES, int CLUSTER>
-class RingStage {
+template <class G, int COLUMNS, int READERS>
+constexpr int kGemmStageBytes =
+    READERS* G::kInputs* Warpgroup<G, COLUMNS>::A::kBytes + G::kProducts* G::kPlanes* Warpgroup<G, COLUMNS>::B::kBytes;
+
+/// A place in the ring, whose stages `READERS` warpgroups read, each with its own rows of A. Its barriers take 128
+/// bytes.
+template <class G, int COLUMNS, int READERS, int STAGES, int CLUSTER, int GAP_BYTES = 0>
+class RingStage : public RingCursor<STAGES, kGemmStageBytes<G, COLUMNS, READERS>, GAP_BYTES> {
+  using Cursor = RingCursor<STAGES, kGemmStageBytes<G, COLUMNS, READERS>, GAP_BYTES>;
   using Group = Warpgroup<G, COLUMNS>;
   using A = typename Group::A;
   using B = typename Group::B;
@@ -23,7 +29,7 @@ class RingStage {
   static constexpr int kTurningWarps = 3;
   static constexpr int kTilesOfA = READERS * G::kInputs;
   static constexpr int kTilesOfB = G::kProducts * G::kPlanes;
-  static constexpr int kStageBytes = kTilesOfA * A::kBytes + kTilesOfB * B::kBytes;
+  static constexpr int kStageBytes = kGemmStageBytes<G, COLUMNS, READERS>;
 
  public:
   static constexpr int kRingBytes = STAGES * kStageBytes;
@@ -31,41 +37,31 @@ class RingStage {
   static_assert((2 + kTurnsB) * STAGES * Barrier::kBytes <= 128 && LoadedB::kRows % (8 * kSharersOfB) == 0);
   static_assert(!kTurnsB || G::kPrecision == Precision::tf32);
 
-  /// The barriers take 128 bytes.
-  WARPKILN_INLINE explicit RingStage(u32 barriers) : barriers_{barriers} {}
+  using Cursor::empty;
+  using Cursor::full;
 
   /// All threads of the cluster call it.
   WARPKILN_INLINE void set_up() const {
     if (threadIdx.x < STAGES) {
-      barriers_[threadIdx.x].init(1);
-      barriers_[STAGES + threadIdx.x].init(4 * READERS * CLUSTER);
-      if (kTurnsB) barriers_[2 * STAGES + threadIdx.x].init(kTurningWarps);
+      const Cursor own{threadIdx.x};
+      own.init(1, 4 * READERS * CLUSTER);
+      if (kTurnsB) own.empty()[STAGES].init(kTurningWarps);
       fence_async_proxy();
     }
     __syncthreads();
     if constexpr (CLUSTER > 1) sync_cluster();
   }
 
-  WARPKILN_INLINE A a(int reader) const { return A{shared_base() + index_ * kStageBytes}[reader * G::kInputs]; }
+  WARPKILN_INLINE A a(int reader) const { return A{this->stage()}[reader * G::kInputs]; }
   WARPKILN_INLINE B b() const { return {a(READERS).address}; }
   template <class OperandTile>
   static WARPKILN_INLINE OperandTile local(OperandTile tile) {
     return CLUSTER > 1 ? local_tile(tile) : tile;
   }
 
-  WARPKILN_INLINE void advance() {
-    if (++index_ < STAGES) return;
-    index_ = 0;
-    parity_ ^= 1;
-  }
-  WARPKILN_INLINE void skip(u32 stages) {
-    parity_ ^= (index_ + stages) / STAGES % 2;
-    index_ = (index_ + stages) % STAGES;
-  }
-
   WARPKILN_INLINE void wait_until_full() const {
-    full().wait(parity_);
-    if constexpr (kTurnsB) turned().wait(parity_);
+    Cursor::wait_until_full();
+    if constexpr (kTurnsB) turned().wait(this->parity);
   }
   /// The whole warp calls it, once its products have read the stage.
   WARPKILN_INLINE void release(bool held = true) const { arrive_in_blocks<CLUSTER>(empty(), held); }
@@ -83,10 +79,7 @@ class RingStage {
   /// With `began_early`, only A is left to load.
   WARPKILN_INLINE void fill(const HopperOperands<G>& operands, int batch, int row, int column, int k,
                             bool began_early = false) const {
-    if (!began_early) {
-      empty().wait(parity_ ^ 1);
-      full().arrive_expecting(kStageBytes);
-    }
+    if (!began_early) this->claim(kStageBytes);
 #pragma unroll
     for (int tile = 0; tile < kTilesOfA; ++tile) {
       load_operand<G::kTransposedA, kSharersOfA>(a(0)[tile], *operands.a[tile % G::kInputs], batch,
@@ -97,7 +90,7 @@ class RingStage {
 
   /// Each of the turning warps calls it, with its number.
   WARPKILN_INLINE void turn_b(u32 warp) const {
-    full().wait(parity_);
+    Cursor::wait_until_full();
 #pragma unroll 1
     for (u32 half = warp; half < 2 * kTilesOfB * LoadedB::kBlocks; half += kTurningWarps) {
       turn_half_of_square(b().address + half / 2 * kSquareBytes, half % 2);
@@ -109,7 +102,7 @@ class RingStage {
 
   /// A block may not end while another can still arrive at its barriers.
   WARPKILN_INLINE void drain() {
-    for (int left = CLUSTER > 1 ? STAGES : 0; left > 0; --left, advance()) empty().wait(parity_ ^ 1);
+    for (int left = CLUSTER > 1 ? STAGES : 0; left > 0; --left, this->advance()) this->wait_until_empty();
   }
 
  private:
@@ -122,13 +115,7 @@ class RingStage {
     }
   }
 
-  WARPKILN_INLINE Barrier full() const { return barriers_[index_]; }
-  WARPKILN_INLINE Barrier empty() const { return barriers_[STAGES + index_]; }
-  WARPKILN_INLINE Barrier turned() const { return barriers_[2 * STAGES + index_]; }
-
-  Barrier barriers_;
-  u32 index_ = 0;
-  u32 parity_ = 0;
+  WARPKILN_INLINE Barrier turned() const { return empty()[STAGES]; }
 };
 
 }  // namespace warpkiln

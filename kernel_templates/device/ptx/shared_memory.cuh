@@ -74,6 +74,17 @@ WARPKILN_INLINE void sync_group(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
 }
 
+/// The same, and tells whether any of them `holds`.
+template <int THREADS>
+WARPKILN_INLINE bool any_in_group(int id, bool holds) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(u32{holds}), "r"(id), "n"(THREADS)
+               : "memory");
+  return any != 0;
+}
+
 /// Counts among those threads, without waiting.
 template <int THREADS>
 WARPKILN_INLINE void signal_group(int id) {
