@@ -21,6 +21,7 @@ struct TensorSpec {
     fraction,   // From 0 to 1.
     key_count,  // Out of the size K.
     logits,     // Huge and negative where masked.
+    packed,     // Rows as plan/packed_rows.hpp has them.
   };
 
   std::string name;

@@ -7,6 +7,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "plan/packed_rows.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -69,7 +70,7 @@ class OpChecker final : public Checker {
       const TensorSpec& spec = *find_named(specs, buffer.name);
       const auto chosen = op.rows_to_check(params, spec);
       const SizeValues& rows = rows_.by_output[buffer.name] = chosen ? *chosen : affordable_rows(op, params, spec);
-      samples_[buffer.name] = {locate_rows(buffer, spec, rows), spec.fill == TensorSpec::Fill::logits};
+      samples_[buffer.name] = {locate_rows(buffer, spec, rows), spec.fill};
     }
     reference_ = op.reference(params, inputs, rows_);
     if (bench.inputs() != Inputs::normal) stepwise_ = op.stepwise_reference(params, inputs, rows_);
@@ -78,7 +79,9 @@ class OpChecker final : public Checker {
  private:
   struct Sample {
     std::vector<std::pair<std::int64_t, std::size_t>> places;
-    bool has_masked_entries = false;
+    TensorSpec::Fill fill = TensorSpec::Fill::normal;
+
+    bool has_masked_entries() const { return fill == TensorSpec::Fill::logits; }
   };
 
   Verdict compare(const TestBuffer& output, std::span<double> values, std::span<double> right) const {
@@ -92,7 +95,7 @@ class OpChecker final : public Checker {
       const std::uint64_t bits = encode_element(output.dtype, value);
       value = decode_element(output.dtype, &bits);
     }
-    if (samples_.at(output.name).has_masked_entries) {
+    if (samples_.at(output.name).has_masked_entries()) {
       std::vector<double> masked = reference_.at(output.name);
       set_masked_aside(stepwise, masked, band_);
     }
@@ -117,11 +120,16 @@ class OpChecker final : public Checker {
     const auto is_sampled = [&](std::int64_t first, std::int64_t count) {
       return first / count % kPieceSpacing == 0 || (next != sample.places.end() && next->first < first + count);
     };
-    const bool huge = output.bytes() > kHugeBytes && output.span() == output.elements();
+    const bool is_packed = sample.fill == TensorSpec::Fill::packed;
+    const bool huge = output.bytes() > kHugeBytes && output.span() == output.elements() && !is_packed;
     download(output, take, huge ? is_sampled : Workbench::PieceFilter());
+    if (is_packed) {
+      unpack_rows(values, output.shape.back());
+      poisoned -= output.elements() / 4;
+    }
 
     std::vector<double> right = reference_.at(output.name);
-    const std::string masked_fault = sample.has_masked_entries ? set_masked_aside(values, right, band_) : "";
+    const std::string masked_fault = sample.has_masked_entries() ? set_masked_aside(values, right, band_) : "";
     Verdict verdict = compare(output, values, right);
     if (!masked_fault.empty()) verdict.fault = masked_fault;
     if (output.role == Role::inout) return verdict;  // It started with values, not poison.

@@ -91,6 +91,12 @@ void add_extreme_counts(TestBuffer& counts, std::int64_t keys) {
     set_element(counts, index++, static_cast<double>(count));
 }
 
+/// Gives each element a lowest byte that would also suit the highest of a value near 1.
+void make_packed(TestBuffer& rows) {
+  for (std::size_t at = 0; at < rows.pattern.size(); at += sizeof(float))
+    rows.pattern[at] = static_cast<char>((rows.pattern[at] & 0x81) | 0x3E);
+}
+
 SizeValues strides_of(const OpCase::Layout& layout, const SizeValues& shape) {
   const std::size_t rank = shape.size();
   SizeValues strides(rank);
@@ -128,6 +134,7 @@ std::vector<TestBuffer> op_buffers(const OpDefinition& op, const Params& params,
         make_pattern(buffer, distribution_of(spec.fill, buffer, params), data, seed);
       }
       if (spec.fill == Fill::token_mask && data == DataMode::random) drop_whole_runs(buffer);
+      if (spec.fill == Fill::packed) make_packed(buffer);
       if (spec.fill == Fill::key_count) add_extreme_counts(buffer, integer_of(params, "K"));
       buffers.push_back(std::move(buffer));
     }

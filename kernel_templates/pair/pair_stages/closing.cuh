@@ -10,11 +10,13 @@ using Operand = Band<T, CLOSING_WIDTH, PADDED_CLOSING, CLOSING != CLOSING_multip
 
 struct Closing {
   using Contracted = Tile<T, PADDED_CLOSING, kWarpgroupRows>;
-  using Output = OutputPieces<Y_T, C, COLUMNS>;
+  using Output = StreamPieces<Y_T, COLUMNS>;
   static constexpr bool kMultiplies = CLOSING == CLOSING_multiply;
   static constexpr int kTilesOfO = WARPGROUPS <= 2 && GATE_TILES > 1 ? 2 : 1;
-  /// The opening then needs the buffer too, so t can be asked for only when its round starts.
-  static constexpr bool kSharesBuffer = OPENING == OPENING_multiply;
+  /// The registers hold t or x, but not both. So the values come first, and wait in the buffer for their gates.
+  static constexpr bool kValuesFirst = VALUES_FIRST;
+  /// Something else needs the buffer too, so t can be asked for only when its round starts.
+  static constexpr bool kSharesBuffer = OPENING == OPENING_multiply || kValuesFirst;
 
   const PairWalk& walk;
   Y_T* y;
@@ -40,9 +42,12 @@ struct Closing {
   WARPKILN_INLINE void prefetch(u32 row, LaneRowNumbers pairs) const {
     if constexpr (!kMultiplies && !LOADS_EARLY) prefetch_rows<CLOSING_WIDTH>(operand, pairs);
     if constexpr (kMultiplies && kSharesBuffer) {
-      const int channel = threadIdx.x % kWarpgroupThreads;
-      if (row < walk.grid.rows && channel < CLOSING_WIDTH)
-        prefetch_to_l2(operand + i64{channel} * walk.grid.rows + row);
+#pragma unroll
+      for (int first = 0; first < CLOSING_WIDTH; first += kWarpgroupThreads) {
+        if (const int channel = first + threadIdx.x % kWarpgroupThreads;
+            row < walk.grid.rows && channel < CLOSING_WIDTH)
+          prefetch_to_l2(operand + i64{channel} * walk.grid.rows + row);
+      }
     }
   }
 
@@ -62,10 +67,8 @@ struct Closing {
     constexpr bool kLooksAheadFirst = HOLDS && (kMultiplies || !LOADS_EARLY);
     if constexpr (IS_LAST && kLooksAheadFirst) ahead.prefetch();
     Operand values;
-    Piece<T> wide_gates[PADDED_C / Piece<T>::kSize / 2];
     if constexpr (kMultiplies) {
-      make_gates(held, wide_gates, loaded, weights);
-      if constexpr (IS_LAST && !kLooksAheadFirst) ahead.prefetch();
+      make_gates(held, loaded, weights);
       take_contraction(values, row);
     } else {
       gate_attention(values, loaded, weights);
@@ -73,12 +76,12 @@ struct Closing {
     }
 #pragma unroll
     for (int tile = 0; tile < VALUE_TILES; ++tile) {
-      Output out{loaded.rows, tile * COLUMNS};
+      Output out{{loaded.rows, tile * COLUMNS}};
       if constexpr (RESIDUAL && !KEEPS_X) out.load_residual(reinterpret_cast<const Y_T*>(x));
       Sums<COLUMNS>& results = reinterpret_cast<Sums<COLUMNS>*>(held)[HOLDS ? tile : 0];
       Sums<COLUMNS> sums;
       weights.multiply<ValueTile>(sums, values.steps, [&] {
-        if constexpr (kMultiplies && HOLDS) open_gates(results, tile);
+        if constexpr (kMultiplies) open_gates(results, tile);
       });
       if (IS_LAST && !HOLDS && tile == VALUE_TILES - 1) ahead.load();
       if constexpr (CLOSING_BIASED) add_biases(sums, value_biases, tile * COLUMNS);
@@ -86,14 +89,57 @@ struct Closing {
 #pragma unroll
       for (int index = 0; index < COLUMNS / 2; ++index) {
         const int whole = tile * COLUMNS / 2 + index;
-        const float gate = !kMultiplies ? 1.0F
-                           : HOLDS      ? results[index]
-                                        : wide_gates[whole / Piece<T>::kSize][whole % Piece<T>::kSize];
+        const float gate = kMultiplies ? results[index] : 1.0F;
         results[index] = !RESIDUAL ? gate * sums[index]
                                    : fmaf(gate, sums[index], KEEPS_X ? loaded.loaded(whole) : out.loaded(index));
       }
-      if constexpr (!HOLDS) out.store<false>(y, C, results);
+      if constexpr (!HOLDS) out.store(y, results);
     }
+  }
+
+  /// Takes the place of `run` with `kValuesFirst`.
+  template <class Ahead>
+  WARPKILN_INLINE void run_values_first(LaneRowNumbers pairs, Weights& weights, u32 row, Ahead ahead) const {
+    constexpr int kSize = Piece<T>::kSize;
+    constexpr int kPieces = COLUMNS / 2 / kSize;
+    const auto waiting = [&](int tile, int piece) -> Piece<T>& {
+      const int place = (tile * kPieces + piece) * kWarpgroupThreads + threadIdx.x % kWarpgroupThreads;
+      return shared_at<Piece<T>>(walk.buffer() + place * sizeof(Piece<T>));
+    };
+    Operand values;
+    take_contraction(values, row);
+#pragma unroll 1
+    for (int tile = 0; tile < VALUE_TILES; ++tile) {
+      Sums<COLUMNS> sums;
+      weights.multiply<ValueTile>(sums, values.steps);
+      if constexpr (CLOSING_BIASED) add_biases(sums, value_biases, tile * COLUMNS);
+      if constexpr (DROPOUT) drop(sums, Output{{pairs, tile * COLUMNS}}, row);
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece)
+        waiting(tile, piece) = Piece<T>::of([&](int index) { return sums[piece * kSize + index]; });
+    }
+    Loaded loaded{{pairs, 0}};
+    loaded.load_residual(x);
+    Normed normed;
+    normalise_x(normed, loaded);
+#pragma unroll 1
+    for (int tile = 0; tile < GATE_TILES; ++tile) {
+      if (tile == GATE_TILES - 2) ahead.prefetch();
+      Output out{{pairs, tile * COLUMNS}};
+      if constexpr (RESIDUAL) out.load_residual(reinterpret_cast<const Y_T*>(x));
+      Sums<COLUMNS> results;
+      weights.multiply<RowTile>(results, normed.steps);
+      open_gates(results, tile);
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        const Piece<T> own = waiting(tile, piece);
+#pragma unroll
+        for (int index = piece * kSize; index < (piece + 1) * kSize; ++index)
+          results[index] = fmaf(results[index], own[index % kSize], RESIDUAL ? out.loaded(index) : 0.0F);
+      }
+      out.store(y, results);
+    }
+    ahead.load();
   }
 
  private:
@@ -108,24 +154,13 @@ struct Closing {
         normed, [&](int sum, u32 zero) { return loaded.loaded(sum, zero); }, NormOf::closing, eps);
   }
 
-  /// Narrow rows leave the gates' logits in `held`. Wide ones have room for the gates only as T.
-  WARPKILN_INLINE void make_gates(Held& held, Piece<T>* wide_gates, const Loaded& loaded, Weights& weights) const {
-    constexpr int kPieces = COLUMNS / 2 / Piece<T>::kSize;
+  /// Leaves the gates' logits in `held`.
+  WARPKILN_INLINE void make_gates(Held& held, const Loaded& loaded, Weights& weights) const {
     Normed normed;
     normalise_x(normed, loaded);
 #pragma unroll
-    for (int tile = 0; tile < GATE_TILES; ++tile) {
-      Sums<COLUMNS>& gates = reinterpret_cast<Sums<COLUMNS>*>(held)[HOLDS ? tile : 0];
-      weights.multiply<RowTile>(gates, normed.steps);
-      if constexpr (!HOLDS) open_gates(gates, tile);
-#pragma unroll
-      for (int piece = 0; piece < kPieces && !HOLDS; ++piece) {
-        Piece<T>& packed = wide_gates[tile * kPieces + piece];
-        packed = Piece<T>::of([&](int index) { return gates[piece * Piece<T>::kSize + index]; });
-#pragma unroll
-        for (u32& word : packed.words) asm volatile("" : "+r"(word));  // Or they are packed only when they are used.
-      }
-    }
+    for (int tile = 0; tile < GATE_TILES; ++tile)
+      weights.multiply<RowTile>(reinterpret_cast<Sums<COLUMNS>*>(held)[tile], normed.steps);
   }
 
   WARPKILN_INLINE void take_contraction(Operand& values, u32 row) const {

@@ -55,11 +55,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const AttentionOpening attention{walk, q, k, v, {bias, bias_head_stride, WARPKILN_GRID_STRIDES(bias)}};
 
   LaneRowNumbers next = walk.pairs(walk.first_row);
-  Loaded loaded{next, 0};
+  Loaded loaded{{next, 0}};
   MASK_T kept[2];
   const auto load_pairs = [&](u32 row) {
     loaded.rows = next;
-    loaded.load_residual(x);
+    if constexpr (!Closing::kValuesFirst) loaded.load_residual(x);
     if constexpr (kCloses && LOADS_EARLY) closing.load_o(next);
 #pragma unroll
     for (int half = 0; half < 2 && MASKED; ++half)
@@ -73,13 +73,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Weights::load_whole(image);
   };
 
-  prefetch_rows<C>(x, next);
+  prefetch_pairs(x, next);
   if (is_raw) {
     prefetch_matrix<THREADS>(raw_gates, C * (kCloses ? C : 2 * OPENING_WIDTH));
     prefetch_matrix<THREADS>(raw_values, C * (kCloses ? CLOSING_WIDTH : 2 * OPENING_WIDTH));
   }
   if (weights_are_old == 0) follow_earlier_kernels();
-  if (weights_are_old == 0) prefetch_rows<C>(x, walk.pairs(walk.first_row + walk.row_step));
+  if (weights_are_old == 0) prefetch_pairs(x, walk.pairs(walk.first_row + walk.row_step));
   load_weights();
   Weights weights(image, ceil_div(rows - blockIdx.x * kWarpgroupRows, walk.row_step));
   if (weights_are_old != 0) follow_earlier_kernels();
@@ -101,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     // The next pairs are either loaded before the opening, or brought into L2 and loaded after the last product.
     const Lookahead ahead{[&] {
                             next = walk.pairs(row + walk.row_step);
-                            LOADS_EARLY ? load_pairs(row + walk.row_step) : prefetch_rows<C>(x, next);
+                            LOADS_EARLY ? load_pairs(row + walk.row_step) : prefetch_pairs(x, next);
                             if constexpr (kCloses) closing.prefetch(row + walk.row_step, next);
                           },
                           [&] {
@@ -116,7 +116,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       walk.sync_warpgroup();
       closing.request(row);
     }
-    if constexpr (kCloses) closing.run<CHUNKS == 0 && !kOpens>(held, loaded, weights, row, ahead);
+    if constexpr (Closing::kValuesFirst) {
+      closing.run_values_first(own, weights, row, ahead);
+    } else if constexpr (kCloses) {
+      closing.run<CHUNKS == 0 && !kOpens>(held, loaded, weights, row, ahead);
+    }
     if constexpr (!kOpens && (CHUNKS > 0 || !kCloses)) ahead.prefetch();
 
     constexpr bool kLoadsInTransition = CHUNKS > 0 && LOGITS == 0 && !kOpens && sizeof(X_T) == sizeof(T);
@@ -137,11 +141,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
           [](int, const Sums<COLUMNS>&, const Sums<COLUMNS / 2>&) {});
     }
     if constexpr (kUpdates && HOLDS) {
-      OutputPieces<Y_T, C, 2 * sizeof(Held) / 4> out{own, 0};
+      StreamPieces<Y_T, 2 * sizeof(Held) / 4> out{{own, 0}};
       if constexpr (kAddsLate) out.load_residual(reinterpret_cast<const Y_T*>(x));
 #pragma unroll
       for (int sum = 0; sum < sizeof(Held) / 4 && kAddsLate; ++sum) held[sum] += out.loaded(sum);
-      out.store<false>(y, C, held);
+      out.store(y, held);
     }
 
     if constexpr (LOGITS > 0 || kOpens) {

@@ -1,9 +1,10 @@
 // Which pairs fall to a warp, and how it holds them.
 #pragma once
 
+#include "pair/pair_stages/stream.cuh"
 #include "pair/pair_stages/weights.cuh"
 
-using Loaded = OutputPieces<X_T, C, PADDED_C>;
+using Loaded = StreamPieces<X_T, PADDED_C>;
 using Normed = Band<T, C, PADDED_C, true, X_T>;
 /// The pairs between stages, in f32. Rows that are too wide for that take one stage only.
 using Held = Sums<HOLDS ? PADDED_C : COLUMNS>;

@@ -68,10 +68,11 @@ class WeightImage<false> {
 
  private:
   static WARPKILN_INLINE int bytes_of(int stage) {
-    if ((stage -= GATE_TILES) < 0) return RowTile::kBytes;
-    if ((stage -= VALUE_TILES) < 0) return ValueTile::kBytes;
+    if (!VALUES_FIRST && (stage -= GATE_TILES * PARTS) < 0) return RowTile::kBytes / PARTS;
+    if ((stage -= VALUE_TILES * PARTS) < 0) return ValueTile::kBytes / PARTS;
+    if (VALUES_FIRST) return RowTile::kBytes / PARTS;
     if ((stage -= CHUNKS) < 0) return TransitionTiles::kBytes;
-    return stage < LOGIT_TILES ? LogitTile::kBytes : RowTile::kBytes;
+    return stage < LOGIT_TILES ? LogitTile::kBytes : RowTile::kBytes / PARTS;
   }
 
   WARPKILN_INLINE void load_ahead() {
@@ -115,10 +116,15 @@ struct Weights : WeightImage<> {
   /// sums = rows weights^T, for the next tile. `meanwhile` runs beside the product, and must not branch.
   template <class WeightTile, int COUNT, int STEPS, class Meanwhile = Nothing>
   WARPKILN_INLINE void multiply(float (&sums)[COUNT], const Fragment (&rows)[STEPS], Meanwhile meanwhile = {}) {
-    Product::start(sums, rows, next<WeightTile>(), false);
-    meanwhile();
-    Product::finish(sums);
-    release();
+    constexpr int kParts = is_same<WeightTile, LogitTile> ? 1 : PARTS;
+    using Part = Tile<T, WeightTile::kRows, WeightTile::kColumns / kParts>;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      Product::start(sums, reinterpret_cast<const Fragment(*)[STEPS / kParts]>(rows)[part], next<Part>(), part > 0);
+      if (part == 0) meanwhile();
+      Product::finish(sums);
+      release();
+    }
   }
 };
 

@@ -20,11 +20,11 @@ std::vector<Requirement> requirements(const OpScope& scope) {
   return usual_requirements(scope, max(scope.size("S") * scope.size("U"), pair_grid(scope).rows()));
 }
 
-/// z where the kernels can read it, in the dtype of s.
+/// z where the kernels can read it. A projection may stay narrower than s.
 Strided pairs_of(PlanBuilder& builder) {
   const View z = builder.tensor("z");
   const DType to = dtype_of(builder.statics(), "dtype");
-  if (z.dtype() == to) return readable(builder, "z", builder.variant("pairs_aligned"));
+  if (z.dtype() == to || to == f32) return readable(builder, "z", builder.variant("pairs_aligned"));
   return padded_copy(builder, z, to, z.shape, {z.shape[2], round_up(z.shape[3], 8)});
 }
 

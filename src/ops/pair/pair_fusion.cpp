@@ -6,6 +6,7 @@
 
 #include "ops/pair/pair_stages.hpp"
 #include "plan/op_definition.hpp"
+#include "plan/packed_rows.hpp"
 
 namespace warpkiln::detail::network {
 namespace {
@@ -128,6 +129,7 @@ class PairRegrouper {
       }
     }
     for (Node& node : nodes_) allow_in_place(node);
+    pack_streams();
     flow_.nodes = std::move(nodes_);
   }
 
@@ -146,6 +148,28 @@ class PairRegrouper {
     for (Operand& result : node.outputs) {
       const char* input = result.port == "y" ? "x" : result.port == "q" ? "o" : result.port == "o" ? "q" : "";
       if (node.input(input) != nullptr) result.replaces = input;
+    }
+  }
+
+  /// f32 pairs that only `pair_rows` touches go through memory in 24 bits.
+  void pack_streams() {
+    std::vector<bool> is_packed(flow_.storages.size());
+    for (const Node& node : nodes_) {
+      if (node.op != "pair_rows" || !has_result(node, "y")) continue;
+      const Operand& y = *std::ranges::find(node.outputs, "y", &Operand::port);
+      is_packed[y.storage] = y.dtype() == f32 && y.shape().back().constant().value_or(1) % kPackedGroup == 0;
+    }
+    for (const Operand& output : flow_.outputs) is_packed[output.storage] = false;
+    for (const Node& node : nodes_) {
+      for (const Operand& input : node.inputs) {
+        if (node.op != "pair_rows" || input.port != "x" || !flow_.is_whole(input)) is_packed[input.storage] = false;
+      }
+    }
+    for (Node& node : nodes_) {
+      if (node.op != "pair_rows") continue;
+      if (is_packed[node.input("x")->storage]) node.attributes["packed_x"] = true;
+      if (std::ranges::any_of(node.outputs, [&](const Operand& result) { return is_packed[result.storage]; }))
+        node.attributes["packed_y"] = true;
     }
   }
 

@@ -9,6 +9,7 @@
 #include "ops/layers/params.hpp"
 #include "ops/pair/pair_stages.hpp"
 #include "ops/reference/layers.hpp"
+#include "plan/packed_rows.hpp"
 
 namespace warpkiln::detail::pair_rows_op {
 namespace {
@@ -26,7 +27,7 @@ const std::vector<Strings>& stage_tensors() {
   return stages;
 }
 
-std::vector<TensorSpec> tensors(const Params& /*statics*/) {
+std::vector<TensorSpec> tensors(const Params& statics) {
   const auto pairs = [](const char* channels) { return Strings{"B", "L", "L", channels}; };
   std::vector<TensorSpec> all{
       stream(activation("x", "The pairs", pairs("C"))),
@@ -65,6 +66,11 @@ std::vector<TensorSpec> tensors(const Params& /*statics*/) {
               by_channel("bias", "For pair_attention", {"B", "H", "L", "L"}, 1)});
   all.back().fill = TensorSpec::Fill::logits;
   for (const char* name : {"q", "k", "v"}) all.push_back(optional(output(name, "For pair_attention", pairs("H*D"))));
+  for (TensorSpec& spec : all) {
+    if ((spec.name == "x" || spec.name == "y") && statics.contains("packed_" + spec.name) &&
+        flag_of(statics, "packed_" + spec.name))
+      spec.fill = TensorSpec::Fill::packed;
+  }
   return all;
 }
 
@@ -82,6 +88,7 @@ void check(const Params& statics) {
   if (has("y") != (has("t") || has("o") || has("w_a")))
     reject("y is the result of a closing or a transition; give both or neither");
   if (!has("y") && !has("logits") && !has("ab") && !has("q")) reject("it has no stage; give the tensors of one");
+  if (flag_of(statics, "packed_y") && !has("y")) reject("packed_y is set, but y is not given");
   if (has("q") && amount(statics, "H") * amount(statics, "D") > kWidestChained)
     reject("H * D is over {}; use triangle_attention_block", kWidestChained);
 }
@@ -118,6 +125,7 @@ struct Stages {
 
   Array updated() const {
     Array x = tape.read("x", pairs());
+    if (flag_of(params, "packed_x")) unpack_rows({x.values(), static_cast<std::size_t>(x.size())}, x.columns());
     if (tape.has("t")) {
       const Array t = norm(tape.read("t", {{1, grid[0]}, {2, grid[1]}, {3, grid[2]}, 0}), "norm_out_");
       const Array gate = layer(norm(x, "closing_norm_"), "g_out_weight", "g_out_bias");
@@ -188,7 +196,9 @@ OpDescription::Cases cases() {
   std::vector<OpCase> large;
   for (const std::string& chain : std::span(chains).first(4)) {
     typical.push_back(chain + norms);
-    for (const char* mode : {" L=385 P=400", " L=300 P=304 dtype=f32 precision=bf16",
+    for (const char* mode : {" L=385 P=400", " L=300 P=304 dtype=f32 precision=bf16 packed_x=true packed_y=true",
+                             " L=35 P=48 dtype=f32 precision=f16 C=64 packed_x=true",
+                             " L=35 P=48 dtype=f32 precision=bf16 packed_y=true backend=portable",
                              " L=260 P=272 dtype=f32 precision=bf16 C=64 opening_width=64 hidden=256"})
       append(large, listed_cases({{chain + norms + mode, {}}}));
   }
@@ -225,7 +235,8 @@ std::vector<ParamSpec> own_statics() {
                              heads,
                              head_size_param(32),
                              choice_param("node", "Of the attention that it opens", {"starting", "ending"}),
-
+                             flag("packed_x", "x is as packed_y leaves it"),
+                             flag("packed_y", "The first three quarters of each row of an f32 y hold it in 24 bits"),
                              eps_param(),
                              usually_given("mask")};
   for (const Strings& stage : stage_tensors()) {

@@ -13,6 +13,8 @@ std::vector<Requirement> requirements(const OpScope& scope) {
 
 void plan(PlanBuilder& builder) {
   PairStages stages(builder, pair_grid(builder));
+  stages.x_is_packed = flag_of(builder.statics(), "packed_x");
+  stages.y_is_packed = flag_of(builder.statics(), "packed_y");
   if (builder.given("t")) stages.closing = PairStages::Closing::of_multiply(builder, "closing_norm_");
   if (builder.given("o")) stages.closing = PairStages::Closing::of_attention(builder, "closing_norm_");
   if (stages.closing) stages.closing->operand = builder.address(stages.closing->multiplies ? "t" : "o");

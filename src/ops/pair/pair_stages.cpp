@@ -63,8 +63,10 @@ Arguments write_image(ImageWriter& image, const PairStages& stages, bool reads_f
     gate.output_of_f32 = closing->multiplies && writes_f32;
     Packing value = to_pairs;
     value.depth_in_lane_order = !closing->multiplies;
-    biases["gate_biases"] = image.add({closing->gate}, gate);
+    const bool values_first = closing->multiplies && closing->gate.columns > kWidestChained;
+    if (!values_first) biases["gate_biases"] = image.add({closing->gate}, gate);
     biases["value_biases"] = image.add({closing->value}, value);
+    if (values_first) biases["gate_biases"] = image.add({closing->gate}, gate);
   }
   if (stages.transition) image.add_transition(stages.transition->layers, between, to_pairs);
   if (stages.logits) biases["logit_biases"] = image.add_logits(stages.logits->layer, from_pairs);
@@ -147,6 +149,8 @@ Params PairStages::statics(const PlanBuilder& builder) const {
   all.merge(fused_norm_statics(builder, affine));
   all.insert({{"X_T", x.dtype()},
               {"Y_T", updates() ? y_.dtype() : x.dtype()},
+              {"X_PACKED", x_is_packed},
+              {"Y_PACKED", y_is_packed},
               {"C", width_},
               {"RESIDUAL", residual_ || !updates()},
               {"OPENING", "none"},

@@ -75,6 +75,8 @@ class PairStages {
   void launch(PlanBuilder& builder, const Expr& weights_are_old = false) const;
 
   Address x;
+  bool x_is_packed = false;  // To 24 bits.
+  bool y_is_packed = false;
   std::optional<Closing> closing;
   std::optional<Transition> transition;
   std::optional<Logits> logits;

@@ -106,7 +106,7 @@ class InterpretedModel:
             self._evaluate(self._spec["nodes"], values, sizes)
         return {output["name"]: values[output["tensor"]].contiguous() for output in self._spec["outputs"]}
 
-    def bind(self, _tensors):
+    def _bind(self, _tensors, _borrows_plans):
         return SimpleNamespace(run=lambda: None)
 
     def _sizes_of(self, inputs):
