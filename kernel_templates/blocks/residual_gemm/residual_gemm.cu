@@ -3,6 +3,9 @@
 // A cluster makes whole rows, each block BLOCK_N columns of them. The blocks share the loading of a, and trade each
 // row's moments through each other's shared memory, so the norm costs no pass of its own. The weights' rows are in lane
 // order. Only `a` may come from the launch just before; everything else is read without waiting for it.
+//
+// The samples of a token are neighbouring rows of a, so that a warp reads their modulation once. With KEEPS_ORDER they
+// are in normed too, which may then be a.
 #include "blocks/modulation_rows.cuh"
 #include "device/gemm/chunk_products.cuh"
 #include "device/gemm/stage_ring.cuh"
@@ -120,12 +123,34 @@ WARPKILN_INLINE float join_moments(RowNorm<C>& norm, int row, float range, float
   return mean;
 }
 
+/// A lane's two rows in each tensor. They are worked out wherever they are needed, to spare registers.
+struct OwnRows {
+  int upper;  // In the block.
+  bool exists[2];
+  u32 of_a[2];
+  u32 shared[2];
+  u32 of_stream[2];
+
+  WARPKILN_INLINE OwnRows(u32 rows, Samples samples) : upper(threadIdx.x / 32 * 16 + lane_id() / 4) {
+    if constexpr (PARKS_X) asm volatile("" : "+r"(upper));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const u32 row = blockIdx.x / CLUSTER * BLOCK_M + upper + 8 * half;
+      exists[half] = row < rows;
+      of_a[half] = min(row, rows - 1);
+      shared[half] = of_a[half] / samples.count;
+      of_stream[half] = samples.row_of(shared[half], of_a[half] % samples.count);
+    }
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     residual_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap w, float* y, T* normed,
-                  float* bounds, const float* x, const float* factors, WARPKILN_MODULATION_PARAMETERS, u32 rows,
-                  u32 x_is_interleaved, u32 y_is_interleaved, const char* ahead, i64 ahead_bytes) {
+                  float* bounds, const float* a_bounds, const float* x, const float* factors,
+                  WARPKILN_MODULATION_PARAMETERS, u32 rows, u32 x_is_interleaved, u32 y_is_interleaved,
+                  const char* ahead, i64 ahead_bytes) {
   const Group group;
-  const Stage first(shared_base() + Stage::kRingBytes);
+  const Stage first{};
   const int rank = blockIdx.x % CLUSTER;
   const int first_row = blockIdx.x / CLUSTER * BLOCK_M;
   const int column = rank * BLOCK_N;
@@ -149,30 +174,30 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
   if constexpr (WARPGROUPS > 1) raise_register_limit<WARPGROUPS == 3 ? 160 : 232>();
 
-  const int upper = group.index * kWarpgroupRows + group.warp_row + lane_id() / 4;
-  const bool exists[2] = {first_row + upper < rows, first_row + upper + 8 < rows};
-  const u32 own[2] = {min(first_row + upper, rows - 1), min(first_row + upper + 8, rows - 1)};
-  const u32 shared[2] = {Samples{samples, length}.shared_row(own[0]), Samples{samples, length}.shared_row(own[1])};
+  const OwnRows early(rows, {samples, length});
   Either<PARKS_X, ParkedStream, LaneMatrix<float, BLOCK_N>> stream;
   LaneMatrix<T, BLOCK_N> gate;
   LaneMatrix<T, BLOCK_N> scale;
   LaneMatrix<T, BLOCK_N> shift;
   const float unit = __ldcg(range);
-  const float of_rows[2] = {power<POWER>(__ldcg(bounds + own[0])), power<POWER>(__ldcg(bounds + own[1]))};
-  const auto load_stream = [&] { stream.load(x + column, C, own, {x_is_interleaved != 0}); };
+  const float of_rows[2] = {POWER > 0 ? power<POWER>(__ldcg(a_bounds + early.of_a[0])) : 1.0F,
+                            POWER > 0 ? power<POWER>(__ldcg(a_bounds + early.of_a[1])) : 1.0F};
+  const auto load_stream = [&] {
+    stream.load(x + column, C, OwnRows(rows, {samples, length}).of_stream, {x_is_interleaved != 0});
+  };
   if constexpr (PARKS_X) {
 #pragma unroll
-    for (const u32 row : own) prefetch_row<BLOCK_N>(x + column + u64{row} * C);
+    for (const u32 row : early.of_stream) prefetch_row<BLOCK_N>(x + column + u64{row} * C);
   } else {
     load_stream();
   }
-  gate.load(gates + column, gate_stride, shared);
-  shift.load(shifts + column, norm_stride, shared);
+  gate.load(gates + column, gate_stride, early.shared);
+  shift.load(shifts + column, norm_stride, early.shared);
   if constexpr (kLoadsScaleEarly) {
-    scale.load(scales + column, norm_stride, shared);
+    scale.load(scales + column, norm_stride, early.shared);
   } else {
 #pragma unroll
-    for (const u32 row : shared) prefetch_row<BLOCK_N>(scales + column + u64{row} * norm_stride);
+    for (const u32 row : early.shared) prefetch_row<BLOCK_N>(scales + column + u64{row} * norm_stride);
   }
   Group::Products products = {};
   pin_registers(products[0]);
@@ -194,6 +219,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
   }
 
+  const OwnRows own(rows, {samples, length});
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float mean = sum_in_row<BLOCK_N>(half, [&](int index) { return sums[index]; }) / BLOCK_N;
@@ -203,22 +229,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
     for (int first_block = 0; first_block < CLUSTER; first_block += 4) {
       const int block = first_block + lane_id() % 4;
-      if (block < CLUSTER) send_to_block(block, Moments::at(upper + 8 * half, rank), moments, Moments::arrived());
+      if (block < CLUSTER) send_to_block(block, Moments::at(own.upper + 8 * half, rank), moments, Moments::arrived());
     }
   }
-  if constexpr (!kLoadsScaleEarly) scale.load(scales + column, norm_stride, shared);
-  LaneMatrix<float, BLOCK_N>::store(y + column, C, own, exists, [&](int index) { return sums[index]; },
+  if constexpr (!kLoadsScaleEarly) scale.load(scales + column, norm_stride, own.shared);
+  LaneMatrix<float, BLOCK_N>::store(y + column, C, own.of_stream, own.exists, [&](int index) { return sums[index]; },
                                     {y_is_interleaved != 0});
 
+  const u32(&of_normed)[2] = KEEPS_ORDER ? own.of_a : own.of_stream;
   Moments::arrived().wait(0);
   RowNorm<C> norms[2];
   float means[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    means[half] = join_moments(norms[half], upper + 8 * half, unit, eps);
-    if (rank == 0 && exists[half]) bounds[own[half]] = norms[half].bound;
+    means[half] = join_moments(norms[half], own.upper + 8 * half, unit, eps);
+    if (rank == 0 && own.exists[half]) bounds[of_normed[half]] = norms[half].bound;
   }
-  LaneMatrix<T, BLOCK_N>::store(normed + column, C, own, exists, [&](int index) {
+  LaneMatrix<T, BLOCK_N>::store(normed + column, C, of_normed, own.exists, [&](int index) {
     return norms[index / 2 % 2].stored(sums[index] - means[index / 2 % 2], scale[index], shift[index]);
   });
 }

@@ -24,6 +24,7 @@ class TokenStack {
         narrow_(scratch(builder, layers_.rows * width_)),
         wide_(scratch(builder, layers_.rows * std::max(4 * width_, layers_.hidden))),
         bounds_(builder.buffer(f32, layers_.rows)),
+        hidden_bounds_(fuses_norms_ ? builder.buffer(f32, layers_.rows) : bounds_),
         update_(fuses_norms_ ? Address() : builder.buffer(f32, layers_.rows * width_)) {}
 
   void plan() {
@@ -38,10 +39,11 @@ class TokenStack {
       projections.launch(builder_);
       attention.bias.address = layers_.bias.address + layer * layers_.bias.stride(0);
       attention.scale_factor = layers_.logit_factor(layer);
-      attention.forward(builder_, {heads_of(narrow_, width_), heads_of(wide_ + 3 * width_, 4 * width_)});
+      attention.forward(builder_, {heads_of(narrow_, width_, fuses_norms_), heads_of(wide_ + 3 * width_, 4 * width_)});
       add_update(layer, false);
 
       ScaledProduct hidden = product(layer, "w_a", wide_, narrow_, layers_.hidden, width_);
+      hidden.bounds = hidden_bounds_;
       hidden.form = "gated";
       hidden.factors = layers_.factor_count;
       hidden.ahead = weights_ahead(layer, "w_s", "");
@@ -92,9 +94,11 @@ class TokenStack {
     }
   }
 
-  Strided heads_of(const Address& first, std::int64_t pitch) const {
+  Strided heads_of(const Address& first, std::int64_t pitch, bool tokens_first = false) const {
     const Expr sample = builder_.size("U") * pitch;
-    return {first, {layers_.samples * sample, sample, builder_.size("D"), pitch}};
+    return {first,
+            {layers_.samples * sample, tokens_first ? pitch : sample, builder_.size("D"),
+             tokens_first ? layers_.samples * pitch : pitch}};
   }
 
   Attention prepare_attention() const {
@@ -144,14 +148,20 @@ class TokenStack {
                       {"w", job.weights},
                       {"y", builder_.address("y")},
                       {"normed", narrow_},
-                      {"bounds", bounds_},
+                      {"bounds", of_transition ? bounds_ : hidden_bounds_},
+                      {"a_bounds", of_transition ? hidden_bounds_ : Address()},
                       {"x", x},
                       {"factors", layers_.factors(layer, matrix)},
                       {"x_is_interleaved", gate > 0},
                       {"y_is_interleaved", !is_last},
                       {"ahead", job.ahead.first},
                       {"ahead_bytes", job.ahead.bytes}});
-    builder_.launch("residual_gemm", {{"T", narrow_.dtype()}, {"C", width_}, {"K", job.depth}, {"POWER", job.power}},
+    builder_.launch("residual_gemm",
+                    {{"T", narrow_.dtype()},
+                     {"C", width_},
+                     {"K", job.depth},
+                     {"POWER", job.power},
+                     {"KEEPS_ORDER", !of_transition}},
                     arguments);
   }
 
@@ -165,6 +175,7 @@ class TokenStack {
   Address narrow_;
   Address wide_;
   Address bounds_;
+  Address hidden_bounds_;  // Of the transition, whose rows may have another order.
   Address update_;
 };
 

@@ -40,10 +40,11 @@ OpDescription::Cases cases() {
                      weight_dtypes(),
                      on_or_off("has_bias"),
                      {"", "has_norm_bias=false eps=0.01", "has_norm_weight=false has_norm_bias=false"}});
-  append(small, listed_cases({"backend=hopper M=20011 C=128 N=128 dtype=f32 has_bias=true",
-                              "backend=portable M=701 C=120 N=72 dtype=f32",
-                              "backend=portable M=40001 C=64 N=128 weight_dtype=f32", "M=0",
-                              "M=0 C=128 dtype=f32 backend=portable"}));
+  append(small,
+         listed_cases({"backend=hopper M=20011 C=128 N=128 dtype=f32 has_bias=true",
+                       "backend=portable M=701 C=120 N=72 dtype=f32",
+                       "backend=portable M=40001 C=64 N=128 weight_dtype=f32", "M=16500 C=776 N=72 dtype=f32",
+                       "M=16390 C=1024 N=128 has_norm_bias=false", "M=0", "M=0 C=128 dtype=f32 backend=portable"}));
   return {small, large_cases("M=3845 N=3072 dtype=f32", "M=16810000 C=128 N=128", "M=2800000 N=64")};
 }
 

@@ -18,7 +18,10 @@ void forward(PlanBuilder& builder) {
   packer.launch();
   const Expr rows = builder.size("M");
   const Address x = contiguous_input(builder, "x");
-  layer.run(builder, builder.address("y"), x, rows, {}, Norm::of(builder, "layer", "norm_"));
+  const Norm norm = Norm::of(builder, "layer", "norm_");
+  if (builder.variant("many_rows") && layer.suits_norm_prologue(builder))
+    return layer.run_on_core(builder, builder.address("y"), {x, integer_of(builder.statics(), "C")}, rows, {}, norm);
+  layer.run(builder, builder.address("y"), x, rows, {}, norm);
 }
 
 void backward(PlanBuilder& builder) {
@@ -57,7 +60,9 @@ void backward(PlanBuilder& builder) {
 }  // namespace
 
 Planner forward_planner() {
-  return {with_layer_templates({"norm_rows"}, false), layer_variants(), requirements, forward};
+  auto variants = layer_variants();
+  variants.push_back({"many_rows", [](const OpScope& scope) { return scope.size("M") >= 128 * 128; }});
+  return {with_layer_templates({"norm_rows"}, false), variants, requirements, forward};
 }
 
 Planner backward_planner() {

@@ -6,6 +6,12 @@
 #include "ops/layers/params.hpp"
 
 namespace warpkiln::detail {
+namespace {
+
+/// Of a layer whose norm is the prologue of its product. Each further tile of columns would repeat the norm.
+constexpr std::int64_t kMostNormedColumns = 128;
+
+}  // namespace
 
 bool suits_wgmma(const Params& statics) {
   const std::string precision = product_precision(statics);
@@ -92,6 +98,10 @@ void Linear::run(PlanBuilder& builder, const Address& y, const Address& x, const
   run_on_core(builder, y, input, rows, {.residual = residual});
 }
 
+bool Linear::suits_norm_prologue(const PlanBuilder& builder) const {
+  return !in_bands_ && width_ <= kMostNormedColumns && uses_hopper(builder) && suits_wgmma(builder.statics());
+}
+
 Address Linear::second_weights() const { return second_ ? second_ : packed_.weights + part_width_ * depth_; }
 
 Params Linear::core_statics(const PlanBuilder& builder) const {
@@ -106,7 +116,7 @@ Params Linear::core_statics(const PlanBuilder& builder) const {
 }
 
 void Linear::run_on_core(PlanBuilder& builder, const Address& y, const Operand& x, const Expr& rows,
-                         const Epilogue& epilogue) const {
+                         const Epilogue& epilogue, const Norm& norm) const {
   const auto& [scale, residual, unscaled] = epilogue;
   Params statics = core_statics(builder);
   statics.merge(packed_.gemm_statics(builder));
@@ -117,19 +127,29 @@ void Linear::run_on_core(PlanBuilder& builder, const Address& y, const Operand& 
                             : scale.sigmoid ? "sigmoid"
                                             : "plain"},
                   {"RESIDUAL", residual.exists()}});
-  builder.launch(uses_hopper(builder) ? "linear_hopper" : "linear_portable", statics,
-                 {{"y", y},
-                  {"unscaled", unscaled},
-                  {"x", x.address},
-                  {"x_stride", x.row_stride},
-                  {"rows", rows},
-                  {"residual", residual},
-                  {"weights", packed_.weights},
-                  {"second_weights", second_},
-                  {"biases", packed_.biases},
-                  {"scale", scale.address},
-                  {"samples", scale.samples},
-                  {"length", scale.length}});
+  Arguments arguments{{"y", y},
+                      {"unscaled", unscaled},
+                      {"x", x.address},
+                      {"x_stride", x.row_stride},
+                      {"rows", rows},
+                      {"residual", residual},
+                      {"weights", packed_.weights},
+                      {"second_weights", second_},
+                      {"biases", packed_.biases},
+                      {"scale", scale.address},
+                      {"samples", scale.samples},
+                      {"length", scale.length}};
+  if (!uses_hopper(builder)) return builder.launch("linear_portable", statics, arguments);
+  const bool normed = norm.kind != "none";
+  statics.insert({{"NORM", norm.kind},
+                  {"NORM_WEIGHTED", norm.weight.exists()},
+                  {"NORM_BIASED", norm.bias.exists()},
+                  {"PARAM_T", fused_norm_statics(builder, norm.affine()).at("PARAM_T")}});
+  arguments.insert({{"unnormed", normed ? x.address : Address()},
+                    {"norm_weight", norm.weight},
+                    {"norm_bias", norm.bias},
+                    {"eps", normed ? eps_argument(builder) : 0.0}});
+  builder.launch("linear_hopper", statics, arguments);
 }
 
 }  // namespace warpkiln::detail

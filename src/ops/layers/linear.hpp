@@ -49,9 +49,12 @@ class Linear {
     Address residual{};
     Address unscaled{};  // Receives x w^T + bias, if there is a scale.
   };
-  /// y = scale * (x w^T + bias) + residual, on the GEMM core, for rows of x that need only be aligned.
-  void run_on_core(PlanBuilder& builder, const Address& y, const Operand& x, const Expr& rows,
-                   const Epilogue& epilogue) const;
+  /// Whether `run_on_core` may be given a norm. That spares a pass over x, but is slower for rows too few to fill the
+  /// GPU.
+  bool suits_norm_prologue(const PlanBuilder& builder) const;
+  /// y = scale * (norm(x) w^T + bias) + residual, on the GEMM core, for rows of x that need only be aligned.
+  void run_on_core(PlanBuilder& builder, const Address& y, const Operand& x, const Expr& rows, const Epilogue& epilogue,
+                   const Norm& norm = {}) const;
   /// The statics that the GEMM core's templates need for one layer without a bias.
   Params core_statics(const PlanBuilder& builder) const;
 
