@@ -1,12 +1,14 @@
 #include "compile/worker_pool.hpp"
 
 #include <atomic>
-#include <deque>
+#include <map>
 #include <utility>
 
 namespace warpkiln::detail {
 
 namespace {
+
+using Tasks = std::multimap<std::size_t, std::function<void()>, std::greater<>>;
 
 thread_local bool runs_tasks = false;
 
@@ -35,9 +37,7 @@ struct WorkerPool::Queue {
       --workers;
       return nullptr;
     }
-    std::function<void()> task = std::move(tasks.front());
-    tasks.pop_front();
-    return task;
+    return std::move(tasks.extract(tasks.begin()).mapped());
   }
 
   void work() {
@@ -49,7 +49,7 @@ struct WorkerPool::Queue {
 
   const unsigned most_workers;
   Mutex mutex;
-  std::deque<std::function<void()>> tasks;
+  Tasks tasks;
   unsigned workers = 0;
   unsigned generation = fork_generation();
 };
@@ -60,8 +60,8 @@ bool WorkerPool::is_worker_thread() { return runs_tasks; }
 
 unsigned WorkerPool::threads() const { return queue_->most_workers; }
 
-void WorkerPool::post(std::function<void()> task) {
-  std::deque<std::function<void()>> parents_tasks;
+void WorkerPool::post(std::function<void()> task, std::size_t priority) {
+  Tasks parents_tasks;
   {
     const Lock lock(queue_->mutex);
     if (queue_->generation != fork_generation()) {
@@ -69,7 +69,7 @@ void WorkerPool::post(std::function<void()> task) {
       queue_->workers = 0;
       parents_tasks.swap(queue_->tasks);
     }
-    queue_->tasks.push_back(std::move(task));
+    queue_->tasks.emplace(priority, std::move(task));
     if (queue_->workers == queue_->most_workers) return;
     ++queue_->workers;
   }

@@ -150,7 +150,8 @@ std::vector<Resolved> Engine::resolve_together(std::span<const Recipe* const> re
       return self->resolver_.resolve_miss(copy, driver_version);
     });
     results.push_back(job->task.get_future());
-    if (jobs.size() > 1) pool_.submit([job] { job->run(); });
+    // A task that waits for these holds a thread, so they come before any that has not started.
+    if (jobs.size() > 1) pool_.submit([job] { job->run(); }, WorkerPool::is_worker_thread() ? SIZE_MAX : 0);
   }
   for (const auto& job : jobs) job->run();
   for (const auto& result : results) result.wait();  // So that after a failure, what could be had is there.
