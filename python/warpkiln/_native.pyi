@@ -165,7 +165,13 @@ class Model:
         self, inputs: dict[str, Any], sizes: dict[str, int], stream: object, /
     ) -> list[tuple[str, str, list[int]]]: ...
     def bind(
-        self, tensors: dict[str, object], sizes: dict[str, int], stream: object, workspace: object, /
+        self,
+        tensors: dict[str, object],
+        sizes: dict[str, int],
+        stream: object,
+        workspace: object,
+        borrows_plans: bool,
+        /,
     ) -> ModelCall: ...
 
 @final

@@ -127,7 +127,10 @@ class Model:
         workspace: object = None,
     ) -> _native.ModelCall:
         """`tensors` are all the inputs and outputs. Their shapes give the network's sizes, and `sizes` any others."""
-        return self._model.bind(dict(tensors), dict(sizes or {}), stream, workspace)
+        return self._model.bind(dict(tensors), dict(sizes or {}), stream, workspace, False)
+
+    def _bind(self, tensors: Mapping[str, object], borrows_plans: bool) -> _native.ModelCall:
+        return self._model.bind(dict(tensors), {}, None, None, borrows_plans)
 
     def __call__(self, inputs: Mapping[str, Any], *, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
         """Runs on the current stream of PyTorch or CuPy, and returns the outputs as new tensors of that framework.

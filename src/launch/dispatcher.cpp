@@ -53,6 +53,14 @@ const ReadyPlan& Dispatcher::keep(ReadyPlan ready) {
   return plans_.emplace_back(std::move(ready));
 }
 
+const ReadyPlan* Dispatcher::borrow(const Device& device, const std::int64_t* slots) const {
+  const std::size_t of_bucket = std::size_t{1} << problem_.definition->schema().variants.size();
+  for (std::size_t index = selector_.index_of(slots) % of_bucket; index < selector_.count(); index += of_bucket) {
+    if (const ReadyPlan* ready = filled(device, index)) return ready;
+  }
+  return nullptr;
+}
+
 Request Dispatcher::request_for(const std::int64_t* slots) const {
   const std::int64_t* sizes = slots + kFirstSizeSlot;
   return {problem_, SizeValues(sizes, sizes + problem_.definition->schema().sizes.size())};

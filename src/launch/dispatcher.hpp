@@ -27,6 +27,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const ReadyPlan* peek(const Device& device, const std::int64_t* slots) const {
     return filled(device, selector_.index_of(slots));
   }
+  /// The ready plan of any bucket that has the call's variants, which is right for it but may be slow; or null.
+  const ReadyPlan* borrow(const Device& device, const std::int64_t* slots) const;
   Request request_for(const std::int64_t* slots) const;
 
  private:

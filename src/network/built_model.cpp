@@ -34,10 +34,11 @@ BuiltModel::BuiltModel(const std::shared_ptr<Engine>& engine, CUstream stream, c
   });
 }
 
-Schedule BuiltModel::loaded_schedule(const SizeValues& sizes, const SizeValues& misalignments, CUstream stream) const {
+Schedule BuiltModel::loaded_schedule(const SizeValues& sizes, const SizeValues& misalignments, CUstream stream,
+                                     bool borrows_plans) const {
   Schedule schedule = unroll(network_, sizes, misalignments);
   read_calls(network_, schedule);
-  load_calls(network_, schedule, stream);
+  load_calls(network_, schedule, stream, borrows_plans);
   return schedule;
 }
 
@@ -50,7 +51,8 @@ BuiltModel::SharedSchedule BuiltModel::keep(SizeValues misalignments, Schedule s
   return schedules_.emplace_front(std::move(misalignments), std::move(shared)).second;
 }
 
-BuiltModel::SharedSchedule BuiltModel::find_schedule(const network::HostCall& call, CUstream stream) {
+BuiltModel::SharedSchedule BuiltModel::find_schedule(const network::HostCall& call, CUstream stream,
+                                                     bool borrows_plans) {
   SizeValues misalignments = call.addresses;
   for (std::int64_t& address : misalignments) address &= network::kAlignment - 1;
   {
@@ -61,15 +63,16 @@ BuiltModel::SharedSchedule BuiltModel::find_schedule(const network::HostCall& ca
       }
     }
   }
-  Schedule schedule = loaded_schedule(call.sizes, misalignments, stream);
+  Schedule schedule = loaded_schedule(call.sizes, misalignments, stream, borrows_plans);
   return keep(std::move(misalignments), std::move(schedule));
 }
 
-std::shared_ptr<BoundModel> BuiltModel::bind(CUstream stream, List<NamedTensor> tensors, Sizes sizes) {
+std::shared_ptr<BoundModel> BuiltModel::bind(CUstream stream, List<NamedTensor> tensors, Sizes sizes,
+                                             bool borrows_plans) {
   return within(network_.origin(), [&] {
     require_own_gpu(stream);
     network::HostCall call = read_host_call(network_, tensors, sizes);
-    SharedSchedule schedule = find_schedule(call, stream);
+    SharedSchedule schedule = find_schedule(call, stream, borrows_plans);
     if (schedule->events > 0) {
       SideLane& side = side_lane(stream);
       const ContextScope scope(stream);

@@ -28,7 +28,8 @@ class BuiltModel : public std::enable_shared_from_this<BuiltModel> {
   const BuildReport& report() const { return report_; }
   std::int64_t weights_address() const { return static_cast<std::int64_t>(weights_.address()); }
 
-  std::shared_ptr<BoundModel> bind(CUstream stream, List<NamedTensor> tensors, Sizes sizes);
+  /// With `borrows_plans`, for a call whose speed does not matter, plans that are ready for other sizes serve.
+  std::shared_ptr<BoundModel> bind(CUstream stream, List<NamedTensor> tensors, Sizes sizes, bool borrows_plans = false);
   /// Each of the host's streams has its own, so that runs on two of them stay independent.
   SideLane& side_lane(CUstream stream);
   void require_own_gpu(CUstream stream) const;
@@ -36,8 +37,9 @@ class BuiltModel : public std::enable_shared_from_this<BuiltModel> {
  private:
   using SharedSchedule = std::shared_ptr<const network::Schedule>;
 
-  network::Schedule loaded_schedule(const SizeValues& sizes, const SizeValues& misalignments, CUstream stream) const;
-  SharedSchedule find_schedule(const network::HostCall& call, CUstream stream);
+  network::Schedule loaded_schedule(const SizeValues& sizes, const SizeValues& misalignments, CUstream stream,
+                                    bool borrows_plans = false) const;
+  SharedSchedule find_schedule(const network::HostCall& call, CUstream stream, bool borrows_plans);
   SharedSchedule keep(SizeValues misalignments, network::Schedule schedule);
 
   network::LoweredNetwork network_;

@@ -145,6 +145,18 @@ double estimated_seconds(const SharedCall& call) {
          std::max(cost.flops / kFlopsPerSecond, cost.bytes / kBytesPerSecond);
 }
 
+/// The size of its largest kernel's source. The slowest compiles must start first, or one would be left to run alone.
+std::size_t compile_effort(const Definition& definition) {
+  std::size_t most = 0;
+  for (const auto& kernel : definition.templates()) {
+    if (!kernel->builtin_template) continue;
+    std::size_t bytes = 0;
+    for (const SourceFile& file : kernel->program.sources->files) bytes += file.text().size();
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
 template <class FindPlan>
 void bind_calls(const LoweredNetwork& network, Schedule& schedule, const FindPlan& find_plan) {
   for (std::size_t index = 0; index < schedule.calls.size(); ++index) {
@@ -172,25 +184,30 @@ void read_calls(const LoweredNetwork& network, Schedule& schedule) {
   }
 }
 
-void load_calls(const LoweredNetwork& network, Schedule& schedule, CUstream stream) {
+void load_calls(const LoweredNetwork& network, Schedule& schedule, CUstream stream, bool borrows_plans) {
   Engine& engine = network.engine();
   const Device& device = Driver::get().device_of(stream);
   // Tuning needs the GPU to itself, and another thread's load could spoil a capture.
   const bool in_parallel =
       engine.settings().tune != TuneMode::on_demand && !WorkerPool::is_worker_thread() && !is_capturing(stream);
   std::vector<std::future<const ReadyPlan*>> loads(schedule.calls.size());
+  std::vector<const ReadyPlan*> at_hand(loads.size());
   for (std::size_t index = 0; index < loads.size(); ++index) {
     const std::shared_ptr<SharedCall>& call = schedule.calls[index];
     call->slots[kSmCountSlot] = device.sm_count;
-    if (!in_parallel || call->dispatcher->peek(device, call->slots.data()) != nullptr) continue;
-    loads[index] = engine.pool().submit([call, &device, context = ContextScope::context_of(stream)] {
+    at_hand[index] = call->dispatcher->peek(device, call->slots.data());
+    if (at_hand[index] == nullptr && borrows_plans)
+      at_hand[index] = call->dispatcher->borrow(device, call->slots.data());
+    if (!in_parallel || at_hand[index] != nullptr) continue;
+    const auto load = [call, &device, context = ContextScope::context_of(stream)] {
       const ContextScope scope(context);
       return &call->dispatcher->find(device, call->slots.data(), nullptr);
-    });
+    };
+    loads[index] = engine.pool().submit(load, compile_effort(*call->dispatcher->problem().definition));
   }
   bind_calls(network, schedule, [&](const SharedCall& call, std::size_t index) {
-    const ReadyPlan* ready =
-        loads[index].valid() ? loads[index].get() : &call.dispatcher->find(device, call.slots.data(), stream);
+    const ReadyPlan* ready = loads[index].valid() ? loads[index].get() : at_hand[index];
+    if (ready == nullptr) ready = &call.dispatcher->find(device, call.slots.data(), stream);
     return std::shared_ptr<const ReadyPlan>(call.dispatcher, ready);
   });
 }

@@ -165,7 +165,9 @@ class Sampler(_Diffusion):
     def call(self, run: Run, arguments: dict[str, Any]) -> Any:
         mask, features = arguments["atom_mask"], arguments["feats"]
         self._require_no_steering(arguments["steering_args"], features)
-        if len(mask) != 1 or not torch.equal(mask, features["atom_pad_mask"].to(mask)):
+        # Comparing their values would wait for the trunk, under which this call is otherwise planned.
+        is_usual = mask is features["atom_pad_mask"] or torch.equal(mask, features["atom_pad_mask"].to(mask))
+        if len(mask) != 1 or not is_usual:
             raise Unserved("the batch has several structures, or atom_mask is not that of the features")
         inputs = self._fixed_inputs(arguments) | {
             "sigmas": self.module.sample_schedule(arguments["num_sampling_steps"])

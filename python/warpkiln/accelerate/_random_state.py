@@ -30,6 +30,13 @@ class RandomState:
         if self._numpy:
             self._numpy.set_state(self._numpy_state)
 
+    def seed(self, seed: int) -> None:
+        """Seeds the generators themselves."""
+        for generator in self._generators:
+            generator.manual_seed(seed)
+        if self._numpy:
+            self._numpy.seed(seed)
+
     def is_current(self) -> bool:
         present = RandomState(self._device)
         return self._numpy_state == present._numpy_state and all(map(torch.equal, self._states, present._states))

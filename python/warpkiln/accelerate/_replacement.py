@@ -14,15 +14,13 @@ from typing import Any
 import torch
 
 from warpkiln.accelerate._built_stage import BuiltStage, naming_lack_of_memory
-from warpkiln.accelerate._comparing import StageError, largest_error, map_tensors, tensors_in, widened
+from warpkiln.accelerate._comparing import StageError, largest_error, tensors_in, widened
+from warpkiln.accelerate._example_check import ExampleCheck
 from warpkiln.accelerate._progress import run_with_progress
 from warpkiln.accelerate._random_state import RandomState
-from warpkiln.accelerate._stage import Mode, Stage, Tensors, Unserved
+from warpkiln.accelerate._stage import Mode, Stage, Unserved
 from warpkiln.accelerate._weights import Substitute, Weights
 from warpkiln.torch import get_runtime
-
-# A network passes its check if it is this close to the module in f32, or within this many times bf16's own error.
-_TOLERANCE, _TIMES_AUTOCAST = 1e-2, 2
 
 
 @dataclass
@@ -50,16 +48,6 @@ def entered(scope: Scope) -> Iterator[Scope]:
 
 def current_scope() -> Scope | None:
     return _scope.get()
-
-
-@contextlib.contextmanager
-def _attributes(module: torch.nn.Module, values: dict[str, object]) -> Iterator[None]:
-    before = {name: getattr(module, name) for name in values}
-    vars(module).update(values)
-    try:
-        yield
-    finally:
-        vars(module).update(before)
 
 
 class Replacement(Substitute):
@@ -108,7 +96,7 @@ class Replacement(Substitute):
         state = RandomState(device)
         try:
             with naming_lack_of_memory(self.stage):
-                built = self._ready(scope, mode)
+                built = self._ready(scope, mode, arguments)
                 if scope.errors is not None:
                     return self._measure(built, arguments, scope.errors)
                 result = self.stage.call(built.run, arguments)
@@ -120,7 +108,7 @@ class Replacement(Substitute):
 
     def _weights(self, scope: Scope) -> Weights:
         if self not in scope.weights:
-            scope.weights[self] = Weights(self.stage.module)
+            scope.weights[self] = Weights(self.stage.module, {each.device for each in scope.weights.values()})
         return scope.weights[self]
 
     def _outdated(self, scope: Scope, mode: Mode) -> BuiltStage | None:
@@ -134,9 +122,10 @@ class Replacement(Substitute):
             built.weights = weights  # Comparing it with itself is quick.
             return None
         self.built = None
-        return BuiltStage(self.stage, parameters, weights)
+        check = ExampleCheck(self.stage, mode, weights.device, functools.partial(self._named, ()), self._stock)
+        return BuiltStage(self.stage, parameters, weights, check)
 
-    def _ready(self, scope: Scope, mode: Mode) -> BuiltStage:
+    def _ready(self, scope: Scope, mode: Mode, arguments: dict[str, Any]) -> BuiltStage:
         with _building:
             if own := self._outdated(scope, mode):
                 # The others are built now too, so that all of their kernels compile at once.
@@ -147,21 +136,18 @@ class Replacement(Substitute):
                             due[other] = its
                 torch.cuda.empty_cache()  # The networks' weights lie outside PyTorch's pool.
                 runtime = get_runtime()
-                builds = [
-                    functools.partial(each.build, runtime, replacement._example_inputs(each, mode))
-                    for replacement, each in due.items()
-                ]
-                run_with_progress(runtime, builds)
+                # The pairs, if this stage has them, tell for which length to load kernels.
+                tokens = arguments["z"].shape[-2] if torch.is_tensor(arguments.get("z")) else None
+                builds = [functools.partial(each.build, runtime, tokens, each.check.inputs()) for each in due.values()]
+                checks = [each.check for each in due.values()]
+                meanwhile = [functools.partial(each.run_module, cast) for cast in (False, True) for each in checks]
+                run_with_progress(runtime, builds, meanwhile)
                 for replacement, each in due.items():
                     replacement.built = each
             built = self.built
             assert built
-            if not built.is_checked:
-                if not built.refusal and (reason := self._difference(built, mode)):
-                    built.refuse(reason)
-                built.is_checked = True
-                if built.refusal:
-                    warnings.warn(f"warpkiln leaves {self.stage.name} to the model: {built.refusal}", stacklevel=1)
+            if built.check_once() and built.refusal:
+                warnings.warn(f"warpkiln leaves {self.stage.name} to the model: {built.refusal}", stacklevel=1)
         if built.refusal:
             raise Unserved(built.refusal)
         return built
@@ -172,53 +158,6 @@ class Replacement(Substitute):
 
     def _ours(self, built: BuiltStage, arguments: dict[str, Any]) -> Any:
         return self.stage.meaningful(self.stage.call(built.run, arguments), arguments)
-
-    @contextlib.contextmanager
-    def _example(self, device: torch.device, mode: Mode) -> Iterator[dict[str, Any]]:
-        """The arguments of the stage's example. Nothing that is drawn inside moves the caller's generators."""
-        with RandomState(device).replayed(), torch.no_grad():
-            torch.default_generator.manual_seed(0)
-            example = self._named((), map_tensors(lambda each: each.to(device), self.stage.example(mode)))
-            with _attributes(self.stage.module, dict(self.stage.example_attributes)):
-                yield example
-
-    def _example_inputs(self, built: BuiltStage, mode: Mode) -> Tensors:
-        """What the comparison will give the network. It is empty if the example fails, which the comparison reports."""
-        device = built.weights.device
-        seen: Tensors = {}
-
-        def note(inputs: Tensors) -> Tensors:
-            seen.update(inputs)
-            raise Unserved
-
-        without_autocast = torch.autocast(device.type, enabled=False)
-        with contextlib.suppress(Exception), self._example(device, mode) as example, without_autocast:
-            self.stage.call(note, example)
-        return seen
-
-    def _difference(self, built: BuiltStage, mode: Mode) -> str:
-        """How the network differs from the module on the stage's example, if it does."""
-        device = built.weights.device
-        try:
-            with self._example(device, mode) as example:
-                start = RandomState(device)
-                exact = self._stock(example, device, autocast=False)
-                end = RandomState(device)
-                start.restore()
-                with torch.autocast(device.type, enabled=False):  # For the layers that a stage runs itself.
-                    error = largest_error(self._ours(built, example), exact)
-                if not end.is_current():
-                    return "on a small input, the module draws other random numbers than its adapter expects"
-                if error <= _TOLERANCE:
-                    return ""
-                start.restore()
-                if error < _TIMES_AUTOCAST * largest_error(self._stock(example, device, autocast=True), exact):
-                    return ""
-                return f"on a small input, {self.stage.network} is {error:.1%} away from the module"
-        except torch.cuda.OutOfMemoryError:
-            raise
-        except Exception as error:  # Another version of the model may fail on the example in any way.
-            return f"the comparison on a small input failed with {type(error).__name__}: {error}"
 
     def _measure(self, built: BuiltStage, arguments: dict[str, Any], errors: dict[str, StageError]) -> Any:
         """Gives the stock result, so that each stage is measured on the input that the stock model gives it."""

@@ -1,6 +1,8 @@
 """Looks at a module's weights, to tell whether a network can stand for it and whether they have changed."""
 
+import contextlib
 import functools
+from collections.abc import Collection
 
 import torch
 
@@ -38,10 +40,16 @@ def _parameters_of(root: torch.nn.Module) -> list[torch.Tensor]:
     return parameters
 
 
-class Weights:
-    """The state of a module's weights at one moment. Making it waits for the GPU."""
+_side_stream = functools.cache(torch.cuda.Stream)
 
-    def __init__(self, module: torch.nn.Module) -> None:
+
+class Weights:
+    """The state of a module's weights at one moment.
+
+    Making it waits for the GPU, unless that is among the `settled`, on which nothing is left that could change them.
+    """
+
+    def __init__(self, module: torch.nn.Module, settled: Collection[torch.device] = ()) -> None:
         parameters = _parameters_of(module)
         self.device: torch.device = parameters[0].device
         if not all(map(is_on_gpu, parameters)):
@@ -52,6 +60,7 @@ class Weights:
             raise Unserved("gradients are being recorded")
         # PyTorch counts no write through `.data` or to an inference tensor, so the values are looked at too.
         versions = [0 if each.is_inference() else each._version for each in parameters]
-        with torch.no_grad():
+        is_settled = self.device.type == "cuda" and self.device in settled
+        with torch.no_grad(), torch.cuda.stream(_side_stream(self.device)) if is_settled else contextlib.nullcontext():
             norms = torch.stack(torch._foreach_norm(parameters)).view(torch.int32).tolist()
         self.fingerprint = ([each.data_ptr() for each in parameters], versions, norms)

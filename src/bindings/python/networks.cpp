@@ -61,13 +61,14 @@ struct HeldModel {
 /// stream.
 class HeldCall {
  public:
-  HeldCall(const HeldModel& model, nb::dict tensors, const SizesByName& sizes, nb::handle stream, nb::object workspace)
+  HeldCall(const HeldModel& model, nb::dict tensors, const SizesByName& sizes, nb::handle stream, nb::object workspace,
+           bool borrows_plans)
       : model_(model.built), tensors_(std::move(tensors)), workspace_(std::move(workspace)) {
     const ModelArguments given(*model_, tensors_, stream);
     for (const NamedTensor& each : given.tensors) addresses_.push_back(each.tensor.data());
     const WithoutGil released;
     const DeviceScope device(given.reader);
-    bound_ = model_->bind(given.reader.stream(), given.tensors, size_list(sizes));
+    bound_ = model_->bind(given.reader.stream(), given.tensors, size_list(sizes), borrows_plans);
   }
 
   std::size_t workspace_bytes() const { return bound_->workspace_bytes(); }
@@ -169,9 +170,11 @@ void bind_networks(nb::module_& module) {
       .def("outputs", &HeldModel::outputs, nb::arg(), nb::arg(), nb::arg().none())
       .def(
           "bind",
-          [](const HeldModel& self, nb::dict tensors, const SizesByName& sizes, nb::handle stream,
-             nb::object workspace) { return HeldCall(self, std::move(tensors), sizes, stream, std::move(workspace)); },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+          [](const HeldModel& self, nb::dict tensors, const SizesByName& sizes, nb::handle stream, nb::object workspace,
+             bool borrows_plans) {
+            return HeldCall(self, std::move(tensors), sizes, stream, std::move(workspace), borrows_plans);
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
 
   const auto stream = nb::arg("stream").none() = nb::none();
   nb::class_<HeldCall>(module, "ModelCall", "A model bound to its inputs and outputs, which it keeps alive.")

@@ -239,7 +239,7 @@ def test_a_call_that_the_network_rejects_draws_no_extra_numbers(model, monkeypat
     def reject(*_):
         raise warpkiln.ArgumentError("U is too large")
 
-    monkeypatch.setattr(InterpretedModel, "bind", reject)
+    monkeypatch.setattr(InterpretedModel, "_bind", reject)
     assert largest_error(after_seed(model.pairformer_module, *given), served) < CLOSE
     assert acceleration.unserved == {"pairformer": {"U is too large": 1}}
 
@@ -248,7 +248,7 @@ def test_a_call_that_the_network_rejects_draws_no_extra_numbers(model, monkeypat
     ("owner", "method", "error"),
     [
         (InterpretingRuntime, "build", warpkiln.Error("the GPU has no room for 1 GiB of weights")),
-        (InterpretedModel, "bind", torch.cuda.OutOfMemoryError("tried to allocate 1 GiB")),
+        (InterpretedModel, "_bind", torch.cuda.OutOfMemoryError("tried to allocate 1 GiB")),
     ],
 )
 def test_lack_of_memory_names_the_stage_and_leaves_the_model_usable(model, monkeypatch, owner, method, error):

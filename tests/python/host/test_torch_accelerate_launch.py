@@ -15,13 +15,13 @@ PREDICTIONS = """
     import torch, warpkiln
     from fakes import Driver, TorchOnFakeGpu
     from peers import {problem} as problem
-    from warpkiln.accelerate import _replacement, _weights
+    from warpkiln.accelerate import _example_check, _weights
     from warpkiln.accelerate._comparing import tensors_in
 
     driver, gpu = Driver(os.environ["WARPKILN_TEST_FAKE_DRIVER"]), TorchOnFakeGpu(torch)
     gpu.active, warpkiln._network._DLPACK_CPU = True, None
     _weights.is_on_gpu = lambda _: True
-    _replacement.largest_error = lambda *_: 0  # No kernel runs, so there is nothing to compare.
+    _example_check.largest_error = lambda *_: 0  # No kernel runs, so there is nothing to compare.
     autocast = torch.autocast.__init__  # Boltz turns autocast off by the name of the GPU.
     torch.autocast.__init__ = lambda self, device_type, *args, **kwargs: autocast(self, "cpu", *args, **kwargs)
 
