@@ -10,7 +10,7 @@ from typing import Any
 from peers import names
 from peers.workers import Job, Worker
 
-STOCK = "Stock model"
+STOCK, SYMMETRIX = "Stock model", "Symmetrix-XL"
 # Beyond this, the stock models do not fit on the card.
 MOST_STOCK_SIDE = 10
 
@@ -27,6 +27,11 @@ class Row:
         subject = "model through the drop-in" if self.is_drop_in else "step"
         return f"{self.model} {subject}, {3 * self.side**3} atoms{', f64' if self.is_f64 else ''}"
 
+    @property
+    def contenders(self) -> list[str]:
+        peers = {STOCK: self.side <= MOST_STOCK_SIDE, SYMMETRIX: self.model == "MACE" and not self.is_drop_in}
+        return [names.OURS, *(peer for peer, runs in peers.items() if runs)]
+
 
 ROWS = [
     *(Row("MACE", side) for side in (10, 4, 7, 20, 41)),
@@ -42,11 +47,10 @@ def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         path = getattr(arguments, f"{model.lower()}_path")
         with closing(Worker({"PEERS_POTENTIAL_PATH": path})) as worker:
             for row in (each for each in ROWS if each.model == model and re.search(arguments.rows, each.name)):
-                contenders = [names.OURS, STOCK] if row.side <= MOST_STOCK_SIDE else [names.OURS]
                 answers = {
                     name: worker.ask("measure", Job("potentials_worker", row, name), arguments.timeout)
-                    for name in contenders
-                    if name in (arguments.peers or contenders)
+                    for name in row.contenders
+                    if name in (arguments.peers or row.contenders)
                 }
                 yield {"name": row.name, "unit": "ms", "answers": answers}
 

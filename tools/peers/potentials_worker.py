@@ -1,11 +1,14 @@
 """Checks and times one row of the suite `potentials`."""
 
 import functools
+import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ import torch
 import warpkiln
 from peers import names
 from peers.potential_problem import mace_calculator, mace_model, relative_errors, sevennet_calculator, water
-from peers.potentials import MOST_STOCK_SIDE, Row
+from peers.potentials import MOST_STOCK_SIDE, SYMMETRIX, Row
 
 if folder := os.environ.get("PEERS_POTENTIAL_PATH"):
     sys.path.insert(0, folder)
@@ -51,12 +54,40 @@ def _calculator(row: Row, widened: bool = False) -> Any:
     return mace_calculator(_model(dtype), "cuda", torch.float64 if widened else dtype)
 
 
-def _inaccuracy(calculator: Any, row: Row) -> str:
+def _force_error(calculator: Any, row: Row) -> float:
     atoms, stock = water(min(row.side, MOST_STOCK_SIDE)), _calculator(row, widened=True)
     for each in (calculator, stock):
-        each.calculate(atoms)
-    error, bound = relative_errors(calculator.results, stock.results)["forces"], 1e-11 if row.is_f64 else 1e-5
+        each.calculate(atoms, ["energy", "forces", "stress"])
+    return relative_errors(calculator.results, stock.results)["forces"]
+
+
+def _inaccuracy(calculator: Any, row: Row) -> str:
+    error, bound = _force_error(calculator, row), 1e-11 if row.is_f64 else 1e-5
     return "" if error <= bound else f"its forces are off by {error:.2g}, and may be by {bound:.2g}"
+
+
+@functools.cache
+def _exported_for_symmetrix(dtype: torch.dtype) -> str:
+    """With hydrogen and oxygen alone."""
+    from symmetrix.extract_mace_data import extract_mace_data
+
+    with tempfile.NamedTemporaryFile(suffix=".model") as file:
+        torch.save(_model(dtype), file.name)
+        return json.dumps(extract_mace_data(file.name, species=[1, 8]))
+
+
+def _by_symmetrix(row: Row) -> dict[str, Any]:
+    """It is not held to our bounds, but its error is recorded beside its time."""
+    from symmetrix import Symmetrix
+
+    dtype = "float64" if row.is_f64 else "float32"
+    with tempfile.TemporaryDirectory() as folder:
+        exported = Path(folder, "model.json")
+        exported.write_text(_exported_for_symmetrix(getattr(torch, dtype)))
+        calculator = Symmetrix(exported, dtype=dtype, execution_profile="speed")
+    error = _force_error(calculator, row)
+    torch.cuda.empty_cache()
+    return {"value": median_milliseconds(simulation_step(calculator, water(row.side))), "error": error}
 
 
 def _model_alone(row: Row, contender: str) -> dict[str, Any]:
@@ -73,6 +104,8 @@ def _model_alone(row: Row, contender: str) -> dict[str, Any]:
 def measure(row: Row, contender: str) -> dict[str, Any]:
     if row.is_drop_in:
         return _model_alone(row, contender)
+    if contender == SYMMETRIX:
+        return _by_symmetrix(row)
     calculator = _calculator(row)
     if contender != names.OURS:
         return {"value": median_milliseconds(simulation_step(calculator, water(row.side)))}
