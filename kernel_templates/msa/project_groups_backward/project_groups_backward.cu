@@ -102,30 +102,28 @@ WARPKILN_INLINE void load_steps(Fragment (&steps)[STEPS], Square tile) {
     load_fragment<TRANSPOSED>(steps[step], tile, threadIdx.x / 32 % 4 * 16, step);
 }
 
-/// Turns a tile of o into the gate's gradient, as many rows at a time as there are registers for.
+/// Turns a tile of o into the gate's gradient, 32 rows at a time.
 WARPKILN_INLINE void undo_gate(Sums<64>& grad_w, Sums<64>& grad_w_o, Stage stage, int tile) {
   const int warp_row = threadIdx.x / 32 % 4 * 16;
-  constexpr int kRows = WARPGROUPS > 2 ? 16 : 32;
 #pragma unroll 1
-  for (int row = 0; row < 64; row += kRows) {
+  for (int row = 0; row < 64; row += 32) {
     const Square u = from_row(normed_tile(), row);
     const Square grad_y = from_row(stage.beside(), row);
     const Square own = from_row(stage.groups(tile), row);
     Steps weights[2];
-    Sums<kRows> gates;
-    Sums<kRows> grads;
+    Sums<32> gates;
+    Sums<32> grads;
     load_steps<false>(weights[0], weights_of(tile));
-    Product::start(gates, weights[0], u, false);
-    if constexpr (WARPGROUPS > 2) Product::finish(gates);
     load_steps<false>(weights[1], out_weights_of(tile));
+    Product::start(gates, weights[0], u, false);
     Product::start(grads, weights[1], grad_y, false);
     Product::finish(gates, grads);
 
-    Fragment o[kRows / 16];
-    Sums<kRows> grad_o;
+    Fragment o[2];
+    Sums<32> grad_o;
     load_steps<true>(o, own);
 #pragma unroll
-    for (int at = 0; at < kRows / 2; ++at) {
+    for (int at = 0; at < 16; ++at) {
       const float2 sides = sigmoid_and_complement(gates[at]);
       grad_o[at] = sides.x * grads[at];
       gates[at] = sides.x * unpack<T>(o[at / 8][at / 2 % 4], at % 2);
@@ -134,8 +132,8 @@ WARPKILN_INLINE void undo_gate(Sums<64>& grad_w, Sums<64>& grad_w_o, Stage stage
     __syncwarp();
     stage_output<true>(from_row(grad_o_of(tile), row), grad_o, warp_row, 0);
     stage_output<true>(own, grads, warp_row, 0);
-    Fragment gated[kRows / 16];
-    Fragment grad_gates[kRows / 16];
+    Fragment gated[2];
+    Fragment grad_gates[2];
     Product::chain(gated, gates);
     Product::chain(grad_gates, grads);
     Product::start<true>(grad_w, grad_gates, u, true);
