@@ -8,7 +8,7 @@ from warpkiln.accelerate import _boltz2_diffusion, _boltz2_trunk
 from warpkiln.accelerate._boltz_features import in_boltz1_form
 from warpkiln.accelerate._examples import example_pairs, example_single
 from warpkiln.accelerate._indices import index_of_one_hot
-from warpkiln.accelerate._stage import SMALL, Mode, Stage, Tensors, Unserved, as_f32
+from warpkiln.accelerate._stage import SMALL, Mode, Run, Stage, Tensors, Unserved, as_f32
 
 _INPUT_WIDTH = 455
 
@@ -24,6 +24,10 @@ def _example_features() -> Tensors:
 
 class Pairformer(_boltz2_trunk.Pairformer):
     network = "boltz1_pairformer"
+
+    def call(self, run: Run, arguments: dict[str, Any]) -> Any:
+        s, z = super().call(run, arguments)
+        return s.to(arguments["s"].dtype), z  # Unlike Boltz-2, it leaves s in the dtype that autocast gave it.
 
 
 class Msa(_boltz2_trunk.Msa):
