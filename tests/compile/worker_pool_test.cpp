@@ -42,6 +42,20 @@ TEST_CASE("the pool runs as many tasks at once as it has threads, and no more") 
   for (int task = 0; task < 10; ++task) CHECK(results[task].get() == task);
 }
 
+TEST_CASE("waiting tasks start by priority, and in order where that is equal") {
+  WorkerPool pool(1);
+  std::latch release(1);
+  pool.submit([&] { release.wait(); }, 9);
+  std::string order;
+  std::vector<std::future<void>> results;
+  for (const auto& task : std::vector<std::pair<char, std::size_t>>{{'a', 0}, {'b', 5}, {'c', 0}, {'d', 7}, {'e', 5}}) {
+    results.push_back(pool.submit([&order, name = task.first] { order += name; }, task.second));
+  }
+  release.count_down();
+  for (const auto& result : results) result.wait();
+  CHECK(order == "dbeac");
+}
+
 TEST_CASE("a task's future carries its error, and outlives the pool") {
   std::future<void> failed;
   std::future<int> later;

@@ -4,18 +4,14 @@ import pytest
 
 torch = pytest.importorskip("torch")
 ops = pytest.importorskip("warpkiln.torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU"),
+    pytest.mark.usefixtures("seeded_torch"),
+]
 
 import formulas  # noqa: E402
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-
-
-@pytest.fixture(autouse=True)
-def seeded(gpu, runtime):
-    if ops.get_runtime() is not runtime:
-        ops.set_runtime(runtime)
-    torch.manual_seed(1)
 
 
 def random(*shape, dtype):
