@@ -19,11 +19,12 @@ struct PairFusion : Sandbox {
   Value length = net.size("L", kTokens);
   Symbol z = net.input("z", f32, {1, length, length, kWidth});
   int weights = 0;
+  std::string precision = "bf16";
 
   Symbol add(const char* op, Symbols tensors, const std::map<std::string, std::vector<std::int64_t>>& shapes,
              Params attributes) {
     for (const auto& [port, shape] : shapes) tensors[port] = net.weight("w" + std::to_string(weights++), f32, shape);
-    attributes["precision"] = "bf16";
+    attributes["precision"] = precision;
     if (!tensors.contains("z")) attributes["residual"] = true;
     return net.add(op, tensors, attributes);
   }
@@ -59,6 +60,18 @@ struct PairFusion : Sandbox {
     return all;
   }
 
+  /// Which of x and y are in 24 bits, for each node that writes pairs.
+  Strings packed() const {
+    const LoweredNetwork lowered(engine, net.detail(), {});
+    Strings all;
+    for (const auto& node : lowered.flow().nodes) {
+      if (node.op != "pair_rows" || node.outputs.front().port != "y") continue;
+      all.push_back(std::string(node.attributes.contains("packed_x") ? "x" : "") +
+                    (node.attributes.contains("packed_y") ? "y" : ""));
+    }
+    return all;
+  }
+
   /// How many tasks write the memory of the input z.
   std::int64_t writers_of_z() const {
     const LoweredNetwork lowered(engine, net.detail(), {});
@@ -74,6 +87,7 @@ struct PairFusion : Sandbox {
 }  // namespace
 
 TEST_CASE_METHOD(PairFusion, "a block reads its pairs once between two cores") {
+  precision = GENERATE("bf16", "f16");
   const Symbol first = block(z);
   net.output("logits", add("pair_bias", {{"z", first}}, {{"weight", {16, kWidth}}}, {}));
   net.output("z", multiply({{"x", first}}));
@@ -103,6 +117,24 @@ TEST_CASE_METHOD(PairFusion, "stages that cannot be one launch stay apart") {
     const auto step = [&](const Symbols& carried) { return Symbols{{"z", multiply({{"x", carried.at("z")}})}}; };
     net.output("z", net.loop("step", 2, {{"z", first}}, step).at("z"));
     CHECK(results() == Strings{"ab", "t", "y", "ab", "t", "y"});
+  }
+}
+
+TEST_CASE_METHOD(PairFusion, "only pairs that nothing but fused stages reads are kept in 24 bits") {
+  const Symbol first = block(z);
+  const Symbol second = multiply({{"x", first}});
+  SECTION("a chain") {
+    net.output("z", second);
+    CHECK(packed() == Strings{"y", "xy", "xy", "xy", "x"});
+  }
+  SECTION("an output in the middle") {
+    net.output("between", first);
+    net.output("z", second);
+    CHECK(packed() == Strings{"y", "xy", "xy", "x", ""});
+  }
+  SECTION("another reader") {
+    net.output("z", net.add("elementwise", {{"a", first}, {"b", second}}, {{"formula", "a * b"}}));
+    CHECK(packed() == Strings{"y", "xy", "xy", "x", ""});
   }
 }
 

@@ -1,4 +1,6 @@
 // The middles of the two triangle ops, as the ops that a network runs between those of `pair_rows`.
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "base/fail.hpp"
@@ -31,11 +33,13 @@ using namespace reference;
 
 std::vector<TensorSpec> tensors(const Params& /*statics*/) {
   return {with_channel_axis(activation("ab", "The channels of a, then of b", {"2*hidden", "B", "L", "L"}), 0),
-          with_channel_axis(output("t", "Their contraction", {"hidden", "B", "L", "L"}), 0)};
+          with_channel_axis(
+              output("t", "Their contraction; in f16, centred and scaled as its norm would", {"hidden", "B", "L", "L"}),
+              0)};
 }
 
 void check(const Params& statics) {
-  if (dtype_of(statics, "dtype") != bf16) reject("ab is {}; it must be bf16", text_of(statics, "dtype"));
+  if (dtype_of(statics, "dtype") == f32) reject("ab is f32; it must be bf16 or f16");
 }
 
 std::vector<Requirement> size_rules(const OpScope& scope) {
@@ -47,19 +51,34 @@ double flops(const Params& params) {
   return 2 * amount(params, "hidden") * amount(params, "B") * tokens * tokens * tokens;
 }
 
+/// f16 could not hold the sums, so each pair's channels are changed in a way that their norm undoes.
+Array narrowed(const Array& t, double eps) {
+  const double ample = 65536 * eps;
+  Array result(t.shape());
+  for (std::int64_t first = 0; first < t.size(); first += t.columns()) {
+    const double* row = t.values() + first;
+    const Moments moments = moments_of(row, t.columns(), {0});
+    const double factor = moments.rstd * std::sqrt(ample) < 1 ? moments.rstd * std::sqrt(std::max(ample, 1.0)) : 1;
+    std::transform(row, row + t.columns(), result.values() + first,
+                   [&](double value) { return (value - moments.mean) * factor; });
+  }
+  return result;
+}
+
 Array maths(Tape& tape, const Params& params, const std::string& /*result*/, const Grid& grid) {
   const std::int64_t hidden = integer_of(params, "hidden");
   const bool outgoing = text_of(params, "direction") == "outgoing";
   const auto side = [&](const Indices& tokens, std::int64_t first) {
     return tape.read("ab", {{0, run_of(hidden, first)}, {1, grid[0]}, {outgoing ? 2 : 3, tokens}, outgoing ? 3 : 2});
   };
-  return tape.select(batched_product(tape, side(grid[1], 0), side(grid[2], hidden)), {1, 2, 3, 0});
+  const Array t = tape.select(batched_product(tape, side(grid[1], 0), side(grid[2], hidden)), {1, 2, 3, 0});
+  return dtype_of(params, "dtype") == f16 ? narrowed(t, real_of(params, "eps")) : t;
 }
 
 OpDescription::Cases cases() {
-  return {.small =
-              listed_cases({"L=16 B=3 hidden=8", "L=80 direction=incoming", "L=144 hidden=24 backend=portable", "L=0"}),
-          .large = listed_cases({"L=528 direction=incoming"}),
+  return {.small = listed_cases({"L=16 B=3 hidden=8", "L=80 direction=incoming", "L=144 hidden=24 backend=portable",
+                                 "L=48 B=2 hidden=40 dtype=f16", "L=0"}),
+          .large = listed_cases({"L=528 direction=incoming", "L=272 dtype=f16"}),
           .hard_modes = {"dtype=bf16 L=48"}};
 }
 
@@ -70,7 +89,8 @@ OpDescription describe() {
           .summary = "The contraction in the middle of triangle_multiply, which networks run after pair_rows",
           .statics = with_common_statics(
               {channel_count("hidden", "Channels of a and of b", 128),
-               choice_param("direction", "outgoing sums a_ik b_jk and incoming a_ki b_kj", {"outgoing", "incoming"})},
+               choice_param("direction", "outgoing sums a_ik b_jk and incoming a_ki b_kj", {"outgoing", "incoming"}),
+               eps_param()},
               {"weight_dtype", "mask_dtype"}),
           .sizes = {plain_size("B", "Batch"), contracted_token_size("Tokens, with their padding")},
           .tensors = tensors,
@@ -84,7 +104,7 @@ OpDescription describe() {
 }  // namespace pair_contraction_op
 
 Planner pair_contraction_plan::forward_planner() {
-  return {{"matmul_hopper", "matmul_portable"},
+  return {{"matmul_hopper", "matmul_portable", "narrow_columns"},
           {},
           [](const OpScope& scope) { return core_requirements(scope, {"ab"}); },
           [](PlanBuilder& builder) {

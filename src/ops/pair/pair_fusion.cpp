@@ -93,9 +93,7 @@ std::optional<PairOp> PairOp::of(const Node& node, const Dataflow& flow) {
   const Params statics = op.schema().complete(node.attributes);
   PairOp found{node, x, statics, parse_dtype(text_of(statics, "precision")).value_or(x.dtype()), weight->dtype()};
   const auto suits_products = [&](DType dtype) { return dtype == found.products || dtype == f32; };
-  // The contraction of f16 needs a pass of its own, since it could overflow.
-  const bool has_core =
-      node.op != "triangle_multiply" || (found.products == bf16 && text_of(statics, "direction") != "both");
+  const bool has_core = node.op != "triangle_multiply" || text_of(statics, "direction") != "both";
   const bool is_usual = (found.products == bf16 || found.products == f16) && has_core && suits_products(x.dtype()) &&
                         suits_products(found.weights) && (is_bias || flag_of(statics, "residual")) &&
                         node.outputs[0].dtype() == (is_bias ? found.products : x.dtype()) && found.find_widths() &&
@@ -263,7 +261,7 @@ class PairRegrouper {
     };
     Node opening =
         stage_of(op, "opening", "norm_in_", {"mask", "g_in_weight", "g_in_bias", "p_in_weight", "p_in_bias"});
-    Node core = part_of(op, "/core", "pair_contraction", op.attributes({"direction", "backend"}), {});
+    Node core = part_of(op, "/core", "pair_contraction", op.attributes({"direction", "eps", "backend"}), {});
     core.inputs = {add_channels(opening, "ab", 2 * op.width("hidden"))};
     add_channels(core, "t", op.width("hidden"));
     add_opening(std::move(opening));

@@ -29,13 +29,14 @@ def layers_of(width, inner):
     ]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_chain_gives_what_its_formulas_give(runtime, seed):
     draw = random.Random(seed)
     torch.manual_seed(seed)
     width, inner = [(128, 128), (64, 128), (72, 64)][seed % 3]
-    batch, tokens = [(1, 260), (2, 37)][seed // 3]
-    dtype, precision = (torch.bfloat16, "default") if seed % 2 else (torch.float32, "bf16")
+    batch, tokens = [(1, 260), (2, 37)][seed // 3 % 2]
+    half = "f16" if seed >= 6 else "bf16"
+    dtype, precision = ({"f16": torch.float16, "bf16": torch.bfloat16}[half], "default") if seed % 2 else (torch.float32, half)
     z = torch.randn(batch, tokens, tokens, width, device="cuda").to(dtype)
     mask = torch.rand(batch, tokens, tokens, device="cuda") < 0.9
     net, weights, expected = warpkiln.Network(), {}, {}
@@ -64,4 +65,4 @@ def test_a_chain_gives_what_its_formulas_give(runtime, seed):
 
     found = runtime.build(net, weights)({"z": z, "mask": mask})
     for name, each in (expected | {"z": exact}).items():
-        assert (found[name].float() - each).norm() / each.norm() < 2e-2, name
+        assert (found[name].float() - each).norm() / each.norm() < (3e-3 if half == "f16" else 2e-2), name
