@@ -4,6 +4,7 @@
 #include <future>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "cuda/resources.hpp"
 #include "network/unrolling.hpp"
@@ -29,29 +30,48 @@ class CallReader {
 
   void read(Task& task) {
     const Callee& callee = network_.callee(task.node);
-    SizeValues key = task.arguments;
-    key.push_back(static_cast<std::int64_t>(network_.callee_index(task.node)));
-    layouts_.clear();
-    for (Use& use : task.uses) {
-      const auto& [port, storage, view, replaces] = *use.operand;
-      use.slot = callee.op ? callee.op->slot_of(port) : argument_named(*callee.kernel, port).slot;
-      const Layout& layout = layouts_.emplace_back(
-          Layout{evaluate(view.shape, schedule_.sizes.data()), evaluate(view.strides, schedule_.sizes.data()),
-                 (schedule_.buffers[use.buffer].offset + use.offset) % kAlignment});
-      key.insert(key.end(), {static_cast<std::int64_t>(use.slot), static_cast<std::int64_t>(view.dtype()),
-                             layout.misalignment, std::ssize(layout.shape)});
-      key.insert(key.end(), layout.shape.begin(), layout.shape.end());
-      key.insert(key.end(), layout.strides.begin(), layout.strides.end());
+    key_ = task.arguments;
+    key_.push_back(static_cast<std::int64_t>(network_.callee_index(task.node)));
+    const Task* earlier = std::exchange(latest_of_node_[task.node], &task);
+    bool repeats = earlier != nullptr && earlier->arguments == task.arguments;
+    for (std::size_t position = 0; position < task.uses.size(); ++position) {
+      Use& use = task.uses[position];
+      const std::string& port = use.operand->port;
+      use.slot = earlier != nullptr ? earlier->uses[position].slot
+                 : callee.op        ? callee.op->slot_of(port)
+                                    : argument_named(*callee.kernel, port).slot;
+      repeats = repeats && misalignment_of(use) == misalignment_of(earlier->uses[position]);
     }
-    std::shared_ptr<SharedCall>& call = known_[std::move(key)];
-    if (!call) {
-      call = schedule_.calls.emplace_back(std::make_shared<SharedCall>(SharedCall{task.node, callee.kernel, {}}));
-      callee.op ? read_op(task, *callee.op, *call) : read_template(task, *call);
-    }
-    task.call = call;
+    // Shapes and strides are the same in every step of a loop.
+    task.call = repeats ? earlier->call : call_of(task, callee);
   }
 
  private:
+  std::int64_t misalignment_of(const Use& use) const {
+    return (schedule_.buffers[use.buffer].offset + use.offset) % kAlignment;
+  }
+
+  std::shared_ptr<SharedCall> call_of(const Task& task, const Callee& callee) {
+    const std::int64_t* sizes = schedule_.sizes.data();
+    for (const Use& use : task.uses) {
+      const View& view = use.operand->view;
+      key_.insert(key_.end(), {static_cast<std::int64_t>(use.slot), static_cast<std::int64_t>(view.dtype()),
+                               misalignment_of(use), std::ssize(view.shape)});
+      for (const Expr& size : view.shape) key_.push_back(size.evaluate(sizes));
+      for (const Expr& stride : view.strides) key_.push_back(stride.evaluate(sizes));
+    }
+    std::shared_ptr<SharedCall>& call = known_[key_];
+    if (call) return call;
+    layouts_.clear();
+    for (const Use& use : task.uses) {
+      const View& view = use.operand->view;
+      layouts_.push_back({evaluate(view.shape, sizes), evaluate(view.strides, sizes), misalignment_of(use)});
+    }
+    call = schedule_.calls.emplace_back(std::make_shared<SharedCall>(SharedCall{task.node, callee.kernel, {}}));
+    callee.op ? read_op(task, *callee.op, *call) : read_template(task, *call);
+    return call;
+  }
+
   /// Far enough apart that no two overlap.
   std::int64_t stand_in_address(std::size_t position) const {
     return (static_cast<std::int64_t>(position + 1) << 48) + layouts_[position].misalignment;
@@ -92,6 +112,8 @@ class CallReader {
   const LoweredNetwork& network_;
   Schedule& schedule_;
   std::map<SizeValues, std::shared_ptr<SharedCall>> known_;
+  std::vector<const Task*> latest_of_node_ = std::vector<const Task*>(network_.flow().nodes.size());
+  SizeValues key_;
   std::vector<Layout> layouts_;
 };
 

@@ -37,6 +37,7 @@ LoweredNetwork::LoweredNetwork(const std::shared_ptr<Engine>& engine, const Netw
     if (options.fuse && rules.regroup != nullptr) rules.regroup(flow_);
     lower(flow_, rules.glue, engine->registry());
     list_host_tensors();
+    for (const Storage& storage : flow_.storages) storage_bytes_.push_back(storage.bytes());
     find_callees();
   });
 }

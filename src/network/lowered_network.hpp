@@ -38,6 +38,7 @@ class LoweredNetwork {
   /// The inputs come first.
   const std::vector<HostTensor>& host_tensors() const { return host_tensors_; }
   const HostTensor& host_tensor(std::string_view name) const;
+  const Expr& storage_bytes(std::size_t storage) const { return storage_bytes_[storage]; }
   std::size_t callee_index(std::size_t node) const { return callee_of_node_[node]; }
   const Callee& callee(std::size_t node) const { return callees_[callee_of_node_[node]]; }
 
@@ -50,6 +51,7 @@ class LoweredNetwork {
   BuildOptions options_;
   Dataflow flow_;
   std::vector<HostTensor> host_tensors_;
+  Exprs storage_bytes_;  // Forming them takes longer than the rest of unrolling.
   std::vector<Callee> callees_;
   std::vector<std::size_t> callee_of_node_;
 };

@@ -63,7 +63,7 @@ class Unroller {
     for (const Expr& size : described.whole.shape) {
       if (value_of(size) < 0) reject("{} would have an axis of {}; check the sizes", described.name, value_of(size));
     }
-    schedule_.buffers.push_back({.storage = storage, .bytes = value_of(described.bytes())});
+    schedule_.buffers.push_back({.storage = storage, .bytes = value_of(network_.storage_bytes(storage))});
     return (places_[storage] = {schedule_.buffers.size() - 1}).buffer;
   }
 
