@@ -1,4 +1,4 @@
-// The tables that describe the work of the two kernels for dense products. With sums over terms, v and k,
+// The tables that describe the work of the kernels for dense products. With sums over terms, v and k,
 //
 //   out[row, n] = (the sum over paths of coefficient a[row, k] b[row, v]) weight[k, v, n]
 #pragma once

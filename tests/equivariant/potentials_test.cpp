@@ -91,11 +91,13 @@ TEST_CASE("dense products run on the matrix cores, and other outputs of the same
 
 TEST_CASE("a product with a vector of elements orders its rows by that vector, in the gradient by the features too") {
   const std::string words = "paths=full b_irreps=89x0e shared_weight=1 dtype=f32 ";
-  const Strings ordered{"nonzero_spans", "order_rows", "dense_product"};
+  const Strings ordered{"nonzero_spans", "order_rows", "dense_product", "row_weights_product"};
   CHECK(planned_kernels("tensor_product", words) == ordered);
   CHECK(planned_kernels("tensor_product_backward", words + "wants_b=0 wants_weight=0") == ordered);
   CHECK(planned_kernels("tensor_product_backward", words + "wants_a=0 wants_b=0") ==
-        Strings{"outer_product", "sum_copies"});
+        Strings{"nonzero_spans", "outer_product", "outer_product", "sum_copies"});
+  CHECK(planned_kernels("tensor_product_backward", words + "wants_a=0 wants_weight=0") ==
+        Strings{"dense_product", "sum_copies"});
 }
 
 }  // namespace warpkiln::test

@@ -3,8 +3,9 @@
 // A block makes 64 rows by 64 columns of one segment of out. The sum over paths is formed as a chunk is loaded, so the
 // segments may have any strides, and the rest is a matrix product on the matrix cores. A v at which b is zero in all
 // rows of the tile is skipped, as are the weights that no row's index picks. So a one-hot b costs what its elements do,
-// and with ORDERED a tile has few of those.
+// and with ORDERED a tile has few of those. With SLICED, several blocks share a tile's v, and each writes a part.
 #include "polynomial/dense_terms.cuh"
+#include "polynomial/spans.cuh"
 #include "polynomial/warp_tile.cuh"
 
 namespace warpkiln::dense {
@@ -73,19 +74,22 @@ WARPKILN_INLINE int pick_after(const Shared& shared, int pick) {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     dense_product(MATH* out, const MATH* a, const MATH* b, const MATH* weight, const INDEX_T* index, const int* order,
                   const int* spans, long long out_stride, long long a_stride, long long b_stride,
-                  long long weight_stride, long long bound, long long rows) {
+                  long long weight_stride, long long bound, long long rows, int slices) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ __align__(16) Shared shared;
   const Columns tile = kTiles[blockIdx.x % TILES];
-  const i64 first_row = i64{blockIdx.x / TILES} * kSide;
+  const int slice_count = SLICED ? slices : 1;
+  const int slice = blockIdx.x / TILES % slice_count;
+  const i64 first_row = i64{blockIdx.x / TILES / slice_count} * kSide;
   const int own_row = threadIdx.x % kSide;
   follow_earlier_kernels();
   const bool exists = first_row + own_row < rows;
   const i64 row = first_row + own_row + (ORDERED && exists ? order[first_row + own_row] : 0);
   const int first_nonzero = ORDERED && exists ? spans[row] : 0;
   const int last_nonzero = ORDERED && exists ? spans[rows + row] : 0;
-  const i64 picked = !exists ? -1 : INDEXED ? index[row] : 0;
+  const bool is_own = exists && !(LEAVES_DENSE_ROWS && is_dense_row(spans, rows, row));
+  const i64 picked = !is_own ? -1 : INDEXED ? index[row] : 0;
   const int own_pick = picked < 0 || picked >= bound ? kNoPick : weight_stride == 0 ? 0 : picked;
   if (threadIdx.x < kSide) shared.picks[own_row] = own_pick;
   if (ORDERED && threadIdx.x < kSide) shared.rows[own_row] = row - first_row;
@@ -95,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   for (int pick = pick_after(shared, -1); pick != kNoPick; pick = pick_after(shared, pick)) {
     for (int each = tile.first_term; each < tile.end_term; ++each) {
       const Term& term = kTerms[each];
-      for (int copy = 0; copy < term.copies; ++copy) {
+      for (int copy = slice; copy < term.copies; copy += slice_count) {
         bool takes_part = false;
         for (int path = term.first_path + threadIdx.x / kSide; path < term.end_path; path += THREADS / kSide) {
           MATH factor = own_pick == pick ? kPaths[path].coefficient : 0;
@@ -120,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     }
   }
 
-  out += first_row * out_stride + tile.offset + i64{tile.first} * tile.stride;
+  out += first_row * out_stride + slice * (out_stride / slice_count) + tile.offset + i64{tile.first} * tile.stride;
 #pragma unroll
   for (int each = 0; each < WarpTile::kSums; ++each) {
     const int place = sums.row_of(each);

@@ -20,4 +20,22 @@ inline bool fits(const PolynomialCall& call, const polynomial::Operand& operand)
   return operand.dtype == call.math && operand.width() < kWidest;
 }
 
+/// Whether `b` could be a model's vector of elements, which may be one-hot or an embedding.
+inline bool is_wide_vector(const polynomial::Operand* b) {
+  return b != nullptr && b->segments().size() == 1 && b->width() >= kNarrowest;
+}
+
+/// The first and the last column that is not zero, for each row of `b`.
+inline Address find_spans(PlanBuilder& builder, const PolynomialCall& call, const polynomial::Operand& b) {
+  const Expr rows = call.batch_size(builder, 0);
+  Address spans = builder.buffer(i32, rows * 2);
+  builder.launch("nonzero_spans", {{"T", call.math}},
+                 {{"spans", spans},
+                  {"values", builder.address(b.name)},
+                  {"stride", builder.tensor(b.name).strides[0]},
+                  {"rows", rows},
+                  {"width", b.width()}});
+  return spans;
+}
+
 }  // namespace warpkiln::detail::dense

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "ops/equivariant/dense_operands.hpp"
+#include "ops/equivariant/dense_terms.hpp"
 #include "ops/equivariant/outer_products.hpp"
 #include "polynomial/algebra.hpp"
 #include "polynomial/generator/lanes.hpp"
@@ -21,13 +21,6 @@ struct DenseForm {
   std::size_t a;
   std::size_t weight;
   std::optional<std::size_t> b;
-};
-
-struct DensePath {
-  double coefficient;
-  Segment a;
-  std::int64_t unwoven_offset;  // Of a, as `narrow_product` holds it.
-  Segment b;
 };
 
 std::optional<DenseForm> form_of(const Polynomial& polynomial, const Product& product) {
@@ -84,6 +77,7 @@ class DenseLaunch {
     const bool depth_first = step(of_a) < step(product.output.modes);
     if (depth_first_.value_or(depth_first) != depth_first) is_packed_ = false;
     depth_first_ = depth_first;
+    makes_b_ = makes_b_ || (modes.size() == 3 && modes[1] == product.output.modes[0]);
     const auto a_segments = a_->segments();
     const auto unwoven = unwoven_offsets(a_segments);
     const auto weight_segments = weight_->segments();
@@ -132,16 +126,13 @@ class DenseLaunch {
           terms.push_back(fmt::format("{},{},{}", term, paths.size() + first, paths.size() + first + count));
           most_paths = std::max(most_paths, count);
         }
-        for (const auto& [coefficient, a, unwoven_offset, b] : own) {
-          paths.push_back(fmt::format("{},{},{},{},{}", coefficient, narrow ? unwoven_offset : a.offset,
-                                      narrow ? 1 : a.stride, b.offset, b.stride));
-        }
+        for (const dense::TermPath& path : own) paths.push_back(path.text(narrow));
       }
-      if (adds && !narrow && terms.size() == first_term) continue;
+      if (adds && !narrow && !is_sliced() && terms.size() == first_term) continue;
       for (std::int64_t column = 0; column < segment.size; column += side) {
         tiles.push_back(fmt::format("{},{},{},{},{},{}", segment.offset, segment.stride,
                                     std::min(side, segment.size - column), column, first_term, terms.size()));
-        if (24 * (tiles.size() + paths.size()) + 32 * terms.size() > dense::kMostTableBytes) return std::nullopt;
+        if (!dense::tables_fit(tiles.size(), terms.size(), paths.size())) return std::nullopt;
       }
     }
     Params all{{"TABLE", fmt::format("{}/{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"),
@@ -149,7 +140,7 @@ class DenseLaunch {
                {"TILES", tiles.size()},
                {"MATH", call.math},
                {"DEPTH_FIRST", depth_first_.value_or(false)},
-               {"ADDS", adds}};
+               {"ADDS", adds && !is_sliced()}};
     if (narrow) {
       all.insert({{"A_WIDTH", a_->width()},
                   {"B_WIDTH", b_width()},
@@ -161,13 +152,15 @@ class DenseLaunch {
       all.insert({{"MOST_PATHS", most_paths},
                   {"HAS_B", b_ != nullptr},
                   {"ORDERED", is_ordered()},
+                  {"SLICED", is_sliced()},
+                  {"LEAVES_DENSE_ROWS", dense_rows_statics(call).has_value()},
                   {"INDEX_T", is_indexed ? call.index_dtype : i64},
                   {"INDEXED", is_indexed}});
     }
     return all;
   }
 
-  void launch(PlanBuilder& builder, const PolynomialCall& call, const Params& statics) const {
+  void launch(PlanBuilder& builder, const PolynomialCall& call, const Params& statics, bool adds) const {
     const bool is_indexed = !call.polynomial.indices.empty();
     Arguments arguments{{"rows", call.batch_size(builder, 0)},
                         {"index", is_indexed ? builder.address(call.polynomial.indices.front().name) : Address()},
@@ -177,12 +170,49 @@ class DenseLaunch {
       arguments[name] = operand != nullptr ? builder.address(operand->name) : Address();
       arguments[fmt::format("{}_stride", name)] = has_rows ? builder.tensor(operand->name).strides[0] : 0;
     }
-    if (!is_narrow(call)) arguments.merge(order_rows(builder, call));
-    builder.launch(is_narrow(call) ? "narrow_product" : "dense_product", statics, arguments);
+    if (is_narrow(call)) return builder.launch("narrow_product", statics, arguments);
+    arguments.merge(order_rows(builder, call));
+    if (is_sliced()) return launch_in_slices(builder, call, statics, std::move(arguments), adds);
+    arguments["slices"] = 1;
+    builder.launch("dense_product", statics, arguments);
+    if (const std::optional<Params> of_dense_rows = dense_rows_statics(call)) {
+      for (const char* unused : {"index", "bound", "order", "slices", "weight_stride"}) arguments.erase(unused);
+      builder.launch("row_weights_product", *of_dense_rows, arguments);
+    }
   }
 
  private:
-  bool is_ordered() const { return most_copies_ > dense::kFewCopies; }
+  /// The gradient by a one-hot or embedded factor has few tiles with long sums, and the factor in b's place is dense.
+  bool is_sliced() const { return makes_b_ && most_copies_ >= dense::kNarrowest; }
+  bool is_ordered() const { return most_copies_ > dense::kFewCopies && !is_sliced(); }
+
+  /// Those of `row_weights_product`, if that takes the rows in which b is dense.
+  std::optional<Params> dense_rows_statics(const PolynomialCall& call) const {
+    if (!is_ordered() || !dense::is_wide_vector(b_) || !call.polynomial.indices.empty()) return std::nullopt;
+    std::optional<Params> all = dense::row_weights_tables(out_->segments(), terms_);
+    if (all)
+      all->insert({{"COPIES", most_copies_}, {"MATH", call.math}, {"DEPTH_FIRST", depth_first_.value_or(false)}});
+    return all;
+  }
+
+  void launch_in_slices(PlanBuilder& builder, const PolynomialCall& call, const Params& statics, Arguments arguments,
+                        bool adds) const {
+    constexpr std::int64_t kEnoughBlocks = 2048;
+    const Expr rows = call.batch_size(builder, 0);
+    const Expr blocks = max(ceil_div(rows, dense::kSide), 1) * integer_of(statics, "TILES");
+    const Expr slices = min(ceil_div(kEnoughBlocks, blocks), std::min(most_copies_, dense::kSide));
+    const Address parts = builder.buffer(call.math, rows * slices * out_->width());
+    arguments["out"] = parts;
+    arguments["out_stride"] = slices * out_->width();
+    arguments["slices"] = slices;
+    builder.launch("dense_product", statics, arguments);
+    builder.launch("sum_copies", {{"T", call.math}, {"MATH", call.math}, {"WIDTH", out_->width()}, {"ADDS", adds}},
+                   {{"rows", rows},
+                    {"copies", slices},
+                    {"out", builder.address(out_->name)},
+                    {"stride", builder.tensor(out_->name).strides[0]},
+                    {"parts", parts}});
+  }
 
   std::string weaves() const {
     Strings rows;
@@ -197,14 +227,8 @@ class DenseLaunch {
   Arguments order_rows(PlanBuilder& builder, const PolynomialCall& call) const {
     if (!is_ordered()) return {{"order", Address()}, {"spans", Address()}};
     const Expr rows = call.batch_size(builder, 0);
-    const Address spans = builder.buffer(i32, rows * 2);
+    const Address spans = dense::find_spans(builder, call, *b_);
     const Address order = builder.buffer(i32, rows);
-    builder.launch("nonzero_spans", {{"T", call.math}},
-                   {{"spans", spans},
-                    {"values", builder.address(b_->name)},
-                    {"stride", builder.tensor(b_->name).strides[0]},
-                    {"rows", rows},
-                    {"width", b_->width()}});
     builder.launch("order_rows", {}, {{"order", order}, {"keys", spans}, {"rows", rows}});
     return {{"order", order}, {"spans", spans}};
   }
@@ -214,11 +238,11 @@ class DenseLaunch {
   const Operand* weight_;
   const Operand* b_;
   std::optional<bool> depth_first_;
+  bool makes_b_ = false;  // The output has the weight's middle mode.
   bool is_packed_ = true;
   bool has_whole_chunks_ = true;
   std::int64_t most_copies_ = 1;
-  std::vector<std::map<std::string, std::vector<DensePath>>>
-      terms_;  // For each segment of out, the paths of each term.
+  std::vector<dense::Terms> terms_;  // For each segment of out.
 };
 
 /// None if the output is not dense, or too narrow to gain.
@@ -254,7 +278,8 @@ bool plan_dense_output(PlanBuilder& builder, const PolynomialCall& call, const O
     if (!own) return false;
     statics.push_back(std::move(*own));
   }
-  for (std::size_t each = 0; each < launches.size(); ++each) launches[each].launch(builder, call, statics[each]);
+  for (std::size_t each = 0; each < launches.size(); ++each)
+    launches[each].launch(builder, call, statics[each], call.accumulates || each > 0);
   return !launches.empty();
 }
 

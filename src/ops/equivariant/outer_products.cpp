@@ -91,7 +91,7 @@ struct OuterTable {
 };
 
 /// Nothing if it is too large.
-std::optional<OuterTable> outer_table(const OuterSum& sum, const Operand& out) {
+std::optional<OuterTable> outer_table(const OuterSum& sum, const Operand& out, bool of_dense_rows = false) {
   const auto tiles_along = [](std::int64_t size) { return (size + dense::kSide - 1) / dense::kSide; };
   Strings matrices;
   Strings paths;
@@ -102,7 +102,8 @@ std::optional<OuterTable> outer_table(const OuterSum& sum, const Operand& out) {
     const std::int64_t side = std::gcd(segment.size, dense::kSide);
     const auto [height, copies, width] =
         matrix.paths.empty() ? std::array<std::int64_t, 3>{side, 1, segment.size / side} : matrix.shape;
-    const std::int64_t first_tile = std::exchange(tiles, tiles + tiles_along(height) * copies * tiles_along(width));
+    const std::int64_t down = of_dense_rows ? height * tiles_along(copies) : tiles_along(height) * copies;
+    const std::int64_t first_tile = std::exchange(tiles, tiles + down * tiles_along(width));
     matrices.push_back(fmt::format("{},{},{},{},{},{},{},{},{}", first_tile, tiles, segment.offset, segment.stride,
                                    height, copies, width, paths.size(), paths.size() + matrix.paths.size()));
     paths.insert(paths.end(), matrix.paths.begin(), matrix.paths.end());
@@ -119,20 +120,32 @@ void launch_outer_sum(PlanBuilder& builder, const PolynomialCall& call, const Op
   const Expr rows = call.batch_size(builder, 0);
   const Expr slices = min(ceil_div(rows, kShortestSlice), std::max(kEnoughSlices, kEnoughBlocks / table.tiles));
   const Address parts = builder.buffer(call.math, slices * out.width());
-  Arguments arguments{{"rows", rows}, {"slices", slices}, {"parts", parts}};
+  const Operand* b = sum.operands[1];
+  const auto has_components = [](const OuterMatrix& matrix) { return matrix.paths.size() > 2; };
+  const bool divides_rows = dense::is_wide_vector(b) && std::ranges::any_of(sum.matrices, has_components);
+  const std::optional<OuterTable> of_dense_rows = divides_rows ? outer_table(sum, out, true) : std::nullopt;
+  Arguments arguments{{"rows", rows},
+                      {"slices", slices},
+                      {"parts", parts},
+                      {"spans", of_dense_rows ? dense::find_spans(builder, call, *b) : Address()}};
   for (std::size_t role = 0; role < kOuterRoles.size(); ++role) {
     const Operand* operand = sum.operands.at(role);
     arguments[kOuterRoles.at(role)] = operand != nullptr ? builder.address(operand->name) : Address();
     arguments[fmt::format("{}_stride", kOuterRoles.at(role))] =
         operand != nullptr ? builder.tensor(operand->name).strides[0] : 0;
   }
-  builder.launch("outer_product",
-                 {{"TABLE", table.text},
-                  {"TILES", table.tiles},
-                  {"WIDTH", out.width()},
-                  {"MATH", call.math},
-                  {"HAS_B", sum.operands[1] != nullptr}},
-                 arguments);
+  const auto launch = [&](const OuterTable& own, int share) {
+    builder.launch("outer_product",
+                   {{"TABLE", own.text},
+                    {"TILES", own.tiles},
+                    {"WIDTH", out.width()},
+                    {"MATH", call.math},
+                    {"HAS_B", b != nullptr},
+                    {"SHARE", share}},
+                   arguments);
+  };
+  launch(table, of_dense_rows ? 1 : 0);
+  if (of_dense_rows) launch(*of_dense_rows, 2);
   builder.launch(
       "sum_copies",
       {{"T", call.math},

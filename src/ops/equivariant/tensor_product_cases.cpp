@@ -75,6 +75,9 @@ std::vector<OpCase> dense_cases() {
       with(wide, "rows=0 dtype=f32"),
       with(by_element, "rows=4203 dtype=f32"),  // The rows are ordered in two windows.
       with(by_element, "rows=150 dtype=f64 layout=ir_mul accumulate=1", {{"b", padded()}}),
+      with(full, "a_irreps=21x0e+16x1o+9x1o+16x4e b_irreps=101x0e out_irreps=40x1o+19x4e+8x2e rows=70 dtype=f32"),
+      with(full,
+           "a_irreps=64x0e+32x2e b_irreps=32x0e out_irreps=70x0e+32x2e rows=1100 dtype=f32 layout=ir_mul accumulate=1"),
       with("a_irreps=70x0e+64x1o+8x2e out_irreps=66x0e+80x1o paths=linear shared_weight=1 ", "rows=700 dtype=f32"),
   });
 }

@@ -50,24 +50,25 @@ def test_indexed_linear_follows_the_precision():
         torch.set_float32_matmul_precision("highest")
 
 
-@pytest.mark.parametrize(("elements", "present", "rows"), [(89, 2, 700), (89, 89, 700), (7, 7, 4300)])
+@pytest.mark.parametrize(("elements", "present", "rows"), [(89, 2, 700), (89, 89, 700), (7, 7, 4300), (89, 0, 700)])
 def test_weights_chosen_by_a_vector_of_elements(elements, present, rows, device):
     irreps, like = "20x0e+20x1o", {"device": device, "dtype": torch.float32}
     a, grad_out = torch.randn(2, rows, 80, **like)
     weight = torch.randn(2 * 20 * elements * 20, **like)
-    b = torch.eye(elements, **like)[torch.randint(elements - present, elements, (rows,), device=device)]
+    b = torch.eye(elements, **like)[torch.randint(elements - max(present, 1), elements, (rows,), device=device)]
+    b += (present == 0) * torch.randn_like(b)  # An embedding of the elements.
     b[5], b[6], b[7, 0] = 0, torch.randn(elements, **like), 0.5  # Not every row is one-hot.
 
-    def ours(a, weight):
+    def ours(a, b, weight):
         return tensor_product(a, b, weight, a_irreps=irreps, b_irreps=f"{elements}x0e", out_irreps=irreps, paths="full")
 
-    def exact(a, weight):
+    def exact(a, b, weight):
         parts = zip(a.split([20, 60], 1), weight.view(2, 20, elements, 20), strict=True)
-        sums = [torch.einsum("zv,uvw,zui->zwi", b.double(), w, x.unflatten(1, (20, -1))) for x, w in parts]
+        sums = [torch.einsum("zv,uvw,zui->zwi", b, w, x.unflatten(1, (20, -1))) for x, w in parts]
         return torch.cat([each.flatten(1) for each in sums], 1) / (20 * elements) ** 0.5
 
     def results(product, dtype):
-        inputs = [each.detach().to(dtype).requires_grad_() for each in (a, weight)]
+        inputs = [each.detach().to(dtype).requires_grad_() for each in (a, b, weight)]
         out = product(*inputs)
         return out, *torch.autograd.grad(out, inputs, grad_out.to(dtype))
 

@@ -1,0 +1,135 @@
+// Adds the dense products of the rows whose b is dense, which `dense_product` leaves out.
+//
+// The components of an irrep have the same weights. So the matrix cores first sum b[row, v] weight[k, v, n] over v,
+// once for the whole group of segments, and each segment then takes one multiply-add for each k. A block makes 64 rows
+// by 16 columns of every segment in a group. The table has MEMBERS whole segments for each group, and its terms have a
+// path for each of them.
+#include "polynomial/dense_multiply.cuh"
+#include "polynomial/dense_terms.cuh"
+#include "polynomial/spans.cuh"
+
+namespace warpkiln::dense {
+
+constexpr int kRows = 64;
+constexpr int kColumns = 16;
+constexpr int kDepths = THREADS / kColumns;
+constexpr int kCopies = 8 * STEPS;
+// With these pitches, the lanes of a fragment and those of a copy use different banks.
+constexpr int kCopyPitch = kColumns + 32 / sizeof(MATH);
+constexpr int kDepthPitch = kCopies * kCopyPitch + (DEPTH_FIRST ? 4 : 16);
+
+/// `matrix` is the term's, at the block's first column and the chunk's first copy.
+WARPKILN_INLINE void stage_weights(MATH* staged, const Term& term, const MATH* matrix, int first_k, int copies,
+                                   int columns) {
+  const int k = DEPTH_FIRST ? threadIdx.x % kDepths : threadIdx.x / kColumns;
+  const int n = DEPTH_FIRST ? threadIdx.x / kDepths : threadIdx.x % kColumns;
+  const int count = first_k + k < term.depth && n < columns ? copies : 0;
+  matrix += i64{first_k + k} * term.depth_step + i64{n} * term.column_step;
+  staged += k * kDepthPitch + n;
+#pragma unroll 1
+  for (int first = 0; first < kCopies; first += kCopies / 2) {
+    MATH values[kCopies / 2];
+#pragma unroll
+    for (int each = 0; each < kCopies / 2; ++each, matrix += term.copy_step)
+      values[each] = first + each < count ? *matrix : 0;
+#pragma unroll
+    for (int each = 0; each < kCopies / 2; ++each) staged[(first + each) * kCopyPitch] = values[each];
+  }
+}
+
+/// A warp's 16 rows of a chunk of b, as the matrix instruction lays them out.
+struct Factors {
+  MATH values[STEPS][4];
+
+  WARPKILN_INLINE Factors(const MATH* const (&b)[2], int stride, int copies) {
+#pragma unroll
+    for (int each = 0; each < 4 * STEPS; ++each) {
+      const int copy = each / 2 * 4 + lane_id() % 4;
+      values[each / 4][each % 4] = copy < copies ? b[each % 2][copy * stride] : 0;
+    }
+  }
+
+  /// The rows' own weights at one depth, in two strips of 8 columns.
+  WARPKILN_INLINE void weigh(MATH (&weights)[2][4], const MATH* staged) const {
+    staged += lane_id() % 4 * kCopyPitch + lane_id() / 4;
+#pragma unroll
+    for (int each = 0; each < 2 * STEPS; ++each) {
+      const MATH* from = staged + each / 2 * 8 * kCopyPitch + each % 2 * 8;
+      const MATH right[2] = {from[0], from[4 * kCopyPitch]};
+      add_product(weights[each % 2], values[each / 2], right);
+    }
+  }
+};
+
+}  // namespace warpkiln::dense
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
+    row_weights_product(MATH* out, const MATH* a, const MATH* b, const MATH* weight, const int* spans,
+                        long long out_stride, long long a_stride, long long b_stride, long long rows) {
+  using namespace warpkiln;
+  using namespace warpkiln::dense;
+  __shared__ MATH staged[kDepths * kDepthPitch];
+  // Blocks that run together read the same weights.
+  const u32 row_tiles = gridDim.x / (GROUPS * STRIPS);
+  const Columns* group = kTiles + blockIdx.x / row_tiles / STRIPS * MEMBERS;
+  const int first_column = blockIdx.x / row_tiles % STRIPS * kColumns;
+  const int columns = group[0].count - first_column;
+  const i64 upper_row = i64{blockIdx.x % row_tiles} * kRows + warp_id() * 16 + lane_id() / 4;
+  const i64 own_rows[2] = {min(upper_row, rows - 1), min(upper_row + 8, rows - 1)};
+  follow_earlier_kernels();
+  const bool takes_part[2] = {upper_row < rows && is_dense_row(spans, rows, own_rows[0]),
+                              upper_row + 8 < rows && is_dense_row(spans, rows, own_rows[1])};
+  if (columns <= 0 || !__syncthreads_or(takes_part[0] || takes_part[1])) return;
+
+  MATH sums[MEMBERS][2][4] = {};
+  for (int index = 0; index < group[0].end_term - group[0].first_term; ++index) {
+    const Term& term = kTerms[group[0].first_term + index];
+    const Path& first_path = kPaths[term.first_path];
+    for (int first_copy = 0; first_copy < term.copies; first_copy += kCopies) {
+      const MATH* of_b = b + first_path.b_offset + first_copy * first_path.b_stride;
+      const Factors factors({of_b + own_rows[0] * b_stride, of_b + own_rows[1] * b_stride}, first_path.b_stride,
+                            term.copies - first_copy);
+      const MATH* matrix =
+          weight + term.offset + i64{first_copy} * term.copy_step + i64{first_column} * term.column_step;
+#pragma unroll 1
+      for (int k = 0; k < term.depth; ++k) {
+        if (k % kDepths == 0) {
+          __syncthreads();
+          stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
+          __syncthreads();
+        }
+        MATH lefts[MEMBERS][2];
+#pragma unroll
+        for (int member = 0; member < MEMBERS; ++member) {
+          if (group[member].count == 0) break;
+          const Path& path = kPaths[term.first_path + member];
+          const MATH* from = a + (path.a_offset + k * path.a_stride);
+          lefts[member][0] = from[own_rows[0] * a_stride];
+          lefts[member][1] = from[own_rows[1] * a_stride];
+        }
+        MATH weights[2][4] = {};
+        factors.weigh(weights, staged + k % kDepths * kDepthPitch);
+#pragma unroll
+        for (int member = 0; member < MEMBERS; ++member) {
+          if (group[member].count == 0) break;
+          const MATH coefficient = kPaths[term.first_path + member].coefficient;
+#pragma unroll
+          for (int each = 0; each < 8; ++each)
+            sums[member][each / 4][each % 4] += coefficient * lefts[member][each / 2 % 2] * weights[each / 4][each % 4];
+        }
+      }
+    }
+  }
+
+#pragma unroll
+  for (int member = 0; member < MEMBERS; ++member) {
+    const Columns& segment = group[member];
+#pragma unroll
+    for (int each = 0; each < 8; ++each) {
+      const int half = each / 2 % 2;
+      const int column = first_column + each / 4 * 8 + lane_id() % 4 * 2 + each % 2;
+      if (!takes_part[half] || column >= segment.count) continue;
+      out[own_rows[half] * out_stride + segment.offset + column * segment.stride] += sums[member][each / 4][each % 4];
+    }
+  }
+}
