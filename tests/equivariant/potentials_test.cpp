@@ -95,9 +95,9 @@ TEST_CASE("a product with a vector of elements orders its rows by that vector, i
   CHECK(planned_kernels("tensor_product", words) == ordered);
   CHECK(planned_kernels("tensor_product_backward", words + "wants_b=0 wants_weight=0") == ordered);
   CHECK(planned_kernels("tensor_product_backward", words + "wants_a=0 wants_b=0") ==
-        Strings{"nonzero_spans", "outer_product", "outer_product", "sum_copies"});
+        Strings{"nonzero_spans", "outer_product", "dense_outer_product", "sum_copies"});
   CHECK(planned_kernels("tensor_product_backward", words + "wants_a=0 wants_weight=0") ==
-        Strings{"dense_product", "sum_copies"});
+        Strings{"b_gradient", "sum_copies"});
 }
 
 }  // namespace warpkiln::test

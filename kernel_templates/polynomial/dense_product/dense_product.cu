@@ -3,7 +3,7 @@
 // A block makes 64 rows by 64 columns of one segment of out. The sum over paths is formed as a chunk is loaded, so the
 // segments may have any strides, and the rest is a matrix product on the matrix cores. A v at which b is zero in all
 // rows of the tile is skipped, as are the weights that no row's index picks. So a one-hot b costs what its elements do,
-// and with ORDERED a tile has few of those. With SLICED, several blocks share a tile's v, and each writes a part.
+// and with ORDERED a tile has few of those.
 #include "polynomial/dense_terms.cuh"
 #include "polynomial/spans.cuh"
 #include "polynomial/warp_tile.cuh"
@@ -74,14 +74,12 @@ WARPKILN_INLINE int pick_after(const Shared& shared, int pick) {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     dense_product(MATH* out, const MATH* a, const MATH* b, const MATH* weight, const INDEX_T* index, const int* order,
                   const int* spans, long long out_stride, long long a_stride, long long b_stride,
-                  long long weight_stride, long long bound, long long rows, int slices) {
+                  long long weight_stride, long long bound, long long rows) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ __align__(16) Shared shared;
   const Columns tile = kTiles[blockIdx.x % TILES];
-  const int slice_count = SLICED ? slices : 1;
-  const int slice = blockIdx.x / TILES % slice_count;
-  const i64 first_row = i64{blockIdx.x / TILES / slice_count} * kSide;
+  const i64 first_row = i64{blockIdx.x / TILES} * kSide;
   const int own_row = threadIdx.x % kSide;
   follow_earlier_kernels();
   const bool exists = first_row + own_row < rows;
@@ -99,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   for (int pick = pick_after(shared, -1); pick != kNoPick; pick = pick_after(shared, pick)) {
     for (int each = tile.first_term; each < tile.end_term; ++each) {
       const Term& term = kTerms[each];
-      for (int copy = slice; copy < term.copies; copy += slice_count) {
+      for (int copy = 0; copy < term.copies; ++copy) {
         bool takes_part = false;
         for (int path = term.first_path + threadIdx.x / kSide; path < term.end_path; path += THREADS / kSide) {
           MATH factor = own_pick == pick ? kPaths[path].coefficient : 0;
@@ -124,7 +122,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     }
   }
 
-  out += first_row * out_stride + slice * (out_stride / slice_count) + tile.offset + i64{tile.first} * tile.stride;
+  out += first_row * out_stride + tile.offset + i64{tile.first} * tile.stride;
 #pragma unroll
   for (int each = 0; each < WarpTile::kSums; ++each) {
     const int place = sums.row_of(each);

@@ -14,50 +14,45 @@ constexpr int kRows = 64;
 constexpr int kColumns = 16;
 constexpr int kDepths = THREADS / kColumns;
 constexpr int kCopies = 8 * STEPS;
-// With these pitches, the lanes of a fragment and those of a copy use different banks.
-constexpr int kCopyPitch = kColumns + 32 / sizeof(MATH);
-constexpr int kDepthPitch = kCopies * kCopyPitch + (DEPTH_FIRST ? 4 : 16);
+constexpr int kDepthPitch = STEPS * 2 * 32 + 1;  // A tile for each step and strip, and a gap between the banks.
+
+using Staged = Prepared<MATH, 2>;
 
 /// `matrix` is the term's, at the block's first column and the chunk's first copy.
-WARPKILN_INLINE void stage_weights(MATH* staged, const Term& term, const MATH* matrix, int first_k, int copies,
+WARPKILN_INLINE void stage_weights(Staged* staged, const Term& term, const MATH* matrix, int first_k, int copies,
                                    int columns) {
   const int k = DEPTH_FIRST ? threadIdx.x % kDepths : threadIdx.x / kColumns;
   const int n = DEPTH_FIRST ? threadIdx.x / kDepths : threadIdx.x % kColumns;
   const int count = first_k + k < term.depth && n < columns ? copies : 0;
-  matrix += i64{first_k + k} * term.depth_step + i64{n} * term.column_step;
-  staged += k * kDepthPitch + n;
-#pragma unroll 1
-  for (int first = 0; first < kCopies; first += kCopies / 2) {
-    MATH values[kCopies / 2];
+  const int first = (first_k + k) * term.depth_step + n * term.column_step;
+  MATH values[kCopies / 2][2];
 #pragma unroll
-    for (int each = 0; each < kCopies / 2; ++each, matrix += term.copy_step)
-      values[each] = first + each < count ? *matrix : 0;
+  for (int copy = 0; copy < kCopies; ++copy)
+    values[copy / 2][copy % 2] = copy < count ? matrix[first + copy * term.copy_step] : 0;
+  __syncthreads();
 #pragma unroll
-    for (int each = 0; each < kCopies / 2; ++each) staged[(first + each) * kCopyPitch] = values[each];
-  }
+  for (int pair = 0; pair < kCopies / 2; ++pair)
+    staged[k * kDepthPitch + (pair / 4 * 2 + n / 8) * 32 + place_in_tile(pair % 4, n % 8)] = prepare(values[pair]);
+  __syncthreads();
 }
 
-/// A warp's 16 rows of a chunk of b, as the matrix instruction lays them out.
+/// A warp's 16 rows of a chunk of b. In each step, a lane has two neighbouring copies.
 struct Factors {
-  MATH values[STEPS][4];
+  Prepared<MATH, 4> steps[STEPS];
 
   WARPKILN_INLINE Factors(const MATH* const (&b)[2], int stride, int copies) {
 #pragma unroll
     for (int each = 0; each < 4 * STEPS; ++each) {
-      const int copy = each / 2 * 4 + lane_id() % 4;
-      values[each / 4][each % 4] = copy < copies ? b[each % 2][copy * stride] : 0;
+      const int copy = each / 4 * 8 + lane_id() % 4 * 2 + each / 2 % 2;
+      steps[each / 4].set(each % 4, copy < copies ? b[each % 2][copy * stride] : 0);
     }
   }
 
   /// The rows' own weights at one depth, in two strips of 8 columns.
-  WARPKILN_INLINE void weigh(MATH (&weights)[2][4], const MATH* staged) const {
-    staged += lane_id() % 4 * kCopyPitch + lane_id() / 4;
+  WARPKILN_INLINE void weigh(MATH (&weights)[2][4], const Staged* staged) const {
 #pragma unroll
-    for (int each = 0; each < 2 * STEPS; ++each) {
-      const MATH* from = staged + each / 2 * 8 * kCopyPitch + each % 2 * 8;
-      const MATH right[2] = {from[0], from[4 * kCopyPitch]};
-      add_product(weights[each % 2], values[each / 2], right);
-    }
+    for (int tile = 0; tile < 2 * STEPS; ++tile)
+      add_product(weights[tile % 2], steps[tile / 2], staged[32 * tile + own_place_in_tile()]);
   }
 };
 
@@ -68,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
                         long long out_stride, long long a_stride, long long b_stride, long long rows) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
-  __shared__ MATH staged[kDepths * kDepthPitch];
+  __shared__ Staged staged[kDepths * kDepthPitch];
   // Blocks that run together read the same weights.
   const u32 row_tiles = gridDim.x / (GROUPS * STRIPS);
   const Columns* group = kTiles + blockIdx.x / row_tiles / STRIPS * MEMBERS;
@@ -81,9 +76,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
                               upper_row + 8 < rows && is_dense_row(spans, rows, own_rows[1])};
   if (columns <= 0 || !__syncthreads_or(takes_part[0] || takes_part[1])) return;
 
+  const MATH* const own_a[2] = {a + own_rows[0] * a_stride, a + own_rows[1] * a_stride};
   MATH sums[MEMBERS][2][4] = {};
   for (int index = 0; index < group[0].end_term - group[0].first_term; ++index) {
     const Term& term = kTerms[group[0].first_term + index];
+    const int members = term.end_path - term.first_path;
     const Path& first_path = kPaths[term.first_path];
     for (int first_copy = 0; first_copy < term.copies; first_copy += kCopies) {
       const MATH* of_b = b + first_path.b_offset + first_copy * first_path.b_stride;
@@ -93,29 +90,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
           weight + term.offset + i64{first_copy} * term.copy_step + i64{first_column} * term.column_step;
 #pragma unroll 1
       for (int k = 0; k < term.depth; ++k) {
-        if (k % kDepths == 0) {
-          __syncthreads();
-          stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
-          __syncthreads();
-        }
+        if (k % kDepths == 0) stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
         MATH lefts[MEMBERS][2];
 #pragma unroll
         for (int member = 0; member < MEMBERS; ++member) {
-          if (group[member].count == 0) break;
+          if (member == members) break;
           const Path& path = kPaths[term.first_path + member];
-          const MATH* from = a + (path.a_offset + k * path.a_stride);
-          lefts[member][0] = from[own_rows[0] * a_stride];
-          lefts[member][1] = from[own_rows[1] * a_stride];
+          const int column = path.a_offset + k * path.a_stride;
+          lefts[member][0] = path.coefficient * own_a[0][column];
+          lefts[member][1] = path.coefficient * own_a[1][column];
         }
         MATH weights[2][4] = {};
         factors.weigh(weights, staged + k % kDepths * kDepthPitch);
 #pragma unroll
         for (int member = 0; member < MEMBERS; ++member) {
-          if (group[member].count == 0) break;
-          const MATH coefficient = kPaths[term.first_path + member].coefficient;
+          if (member == members) break;
 #pragma unroll
           for (int each = 0; each < 8; ++each)
-            sums[member][each / 4][each % 4] += coefficient * lefts[member][each / 2 % 2] * weights[each / 4][each % 4];
+            sums[member][each / 4][each % 4] += lefts[member][each / 2 % 2] * weights[each / 4][each % 4];
         }
       }
     }

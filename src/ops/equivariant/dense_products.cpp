@@ -23,6 +23,10 @@ struct DenseForm {
   std::optional<std::size_t> b;
 };
 
+bool is_middle(const std::string& mode, const std::string& modes) {
+  return modes.size() == 3 && mode == modes.substr(1, 1);
+}
+
 std::optional<DenseForm> form_of(const Polynomial& polynomial, const Product& product) {
   std::vector<std::size_t> rows;
   std::vector<std::size_t> matrices;
@@ -35,7 +39,9 @@ std::optional<DenseForm> form_of(const Polynomial& polynomial, const Product& pr
     return modes(factor).empty() ? 0 : extent_of(product, modes(factor)[0]);
   };
   // A one-hot factor costs least as b. By custom it has the weight's middle mode, whichever derivative this is.
-  if (modes(matrices[0]).size() == 3 && modes(rows.front()) == modes(matrices[0]).substr(1, 1))
+  if (is_middle(modes(rows.front()), modes(matrices[0]))) std::swap(rows.front(), rows.back());
+  // `b_gradient` wants the weight's fastest mode in a.
+  if (is_middle(product.output.modes, modes(matrices[0])) && modes(rows.back()) == modes(matrices[0]).substr(2))
     std::swap(rows.front(), rows.back());
   if (depth(rows.front()) < std::min(dense::kNarrowest, depth(rows.back()))) std::swap(rows.front(), rows.back());
   const DenseForm form{rows[0], matrices[0], rows.size() > 1 ? std::optional(rows[1]) : std::nullopt};
@@ -77,7 +83,7 @@ class DenseLaunch {
     const bool depth_first = step(of_a) < step(product.output.modes);
     if (depth_first_.value_or(depth_first) != depth_first) is_packed_ = false;
     depth_first_ = depth_first;
-    makes_b_ = makes_b_ || (modes.size() == 3 && modes[1] == product.output.modes[0]);
+    makes_b_ = makes_b_ || is_middle(product.output.modes, modes);
     const auto a_segments = a_->segments();
     const auto unwoven = unwoven_offsets(a_segments);
     const auto weight_segments = weight_->segments();
@@ -113,7 +119,8 @@ class DenseLaunch {
   /// Nothing if the tables are too large.
   std::optional<Params> statics(const PolynomialCall& call, bool adds) const {
     const bool narrow = is_narrow(call);
-    const std::int64_t side = narrow ? 32 : dense::kSide;
+    const std::int64_t side = narrow || is_gradient_of_b(call) ? 32 : dense::kSide;
+    const std::size_t paths_of_term = is_gradient_of_b(call) ? dense::kMostComponents : kMostPathsOfTerm;
     Strings tiles;
     Strings terms;
     Strings paths;
@@ -121,14 +128,14 @@ class DenseLaunch {
     for (std::size_t index = 0; const Segment& segment : out_->segments()) {
       const std::size_t first_term = terms.size();
       for (const auto& [term, own] : terms_[index++]) {
-        for (std::size_t first = 0; first < own.size(); first += kMostPathsOfTerm) {
-          const std::size_t count = std::min(kMostPathsOfTerm, own.size() - first);
+        for (std::size_t first = 0; first < own.size(); first += paths_of_term) {
+          const std::size_t count = std::min(paths_of_term, own.size() - first);
           terms.push_back(fmt::format("{},{},{}", term, paths.size() + first, paths.size() + first + count));
           most_paths = std::max(most_paths, count);
         }
         for (const dense::TermPath& path : own) paths.push_back(path.text(narrow));
       }
-      if (adds && !narrow && !is_sliced() && terms.size() == first_term) continue;
+      if (adds && !narrow && !is_gradient_of_b(call) && terms.size() == first_term) continue;
       for (std::int64_t column = 0; column < segment.size; column += side) {
         tiles.push_back(fmt::format("{},{},{},{},{},{}", segment.offset, segment.stride,
                                     std::min(side, segment.size - column), column, first_term, terms.size()));
@@ -138,9 +145,12 @@ class DenseLaunch {
     Params all{{"TABLE", fmt::format("{}/{}/{}/{}", join(tiles, ";"), join(terms, ";"), join(paths, ";"),
                                      narrow ? weaves() : "0,1,1")},
                {"TILES", tiles.size()},
-               {"MATH", call.math},
-               {"DEPTH_FIRST", depth_first_.value_or(false)},
-               {"ADDS", adds && !is_sliced()}};
+               {"MATH", call.math}};
+    if (is_gradient_of_b(call)) {
+      all.insert({{"MOST_PATHS", most_paths}, {"WIDTH", out_->width()}});
+      return all;
+    }
+    all.insert({{"DEPTH_FIRST", depth_first_.value_or(false)}, {"ADDS", adds}});
     if (narrow) {
       all.insert({{"A_WIDTH", a_->width()},
                   {"B_WIDTH", b_width()},
@@ -152,7 +162,6 @@ class DenseLaunch {
       all.insert({{"MOST_PATHS", most_paths},
                   {"HAS_B", b_ != nullptr},
                   {"ORDERED", is_ordered()},
-                  {"SLICED", is_sliced()},
                   {"LEAVES_DENSE_ROWS", dense_rows_statics(call).has_value()},
                   {"INDEX_T", is_indexed ? call.index_dtype : i64},
                   {"INDEXED", is_indexed}});
@@ -171,20 +180,20 @@ class DenseLaunch {
       arguments[fmt::format("{}_stride", name)] = has_rows ? builder.tensor(operand->name).strides[0] : 0;
     }
     if (is_narrow(call)) return builder.launch("narrow_product", statics, arguments);
+    if (is_gradient_of_b(call)) return launch_gradient_of_b(builder, call, statics, std::move(arguments), adds);
     arguments.merge(order_rows(builder, call));
-    if (is_sliced()) return launch_in_slices(builder, call, statics, std::move(arguments), adds);
-    arguments["slices"] = 1;
     builder.launch("dense_product", statics, arguments);
     if (const std::optional<Params> of_dense_rows = dense_rows_statics(call)) {
-      for (const char* unused : {"index", "bound", "order", "slices", "weight_stride"}) arguments.erase(unused);
       builder.launch("row_weights_product", *of_dense_rows, arguments);
     }
   }
 
  private:
-  /// The gradient by a one-hot or embedded factor has few tiles with long sums, and the factor in b's place is dense.
-  bool is_sliced() const { return makes_b_ && most_copies_ >= dense::kNarrowest; }
-  bool is_ordered() const { return most_copies_ > dense::kFewCopies && !is_sliced(); }
+  /// Whether out is the gradient by a vector of elements. It has few tiles with long sums, and no factor is one-hot.
+  bool is_gradient_of_b(const PolynomialCall& call) const {
+    return makes_b_ && most_copies_ >= dense::kNarrowest && call.polynomial.indices.empty();
+  }
+  bool is_ordered() const { return most_copies_ > dense::kFewCopies; }
 
   /// Those of `row_weights_product`, if that takes the rows in which b is dense.
   std::optional<Params> dense_rows_statics(const PolynomialCall& call) const {
@@ -195,17 +204,15 @@ class DenseLaunch {
     return all;
   }
 
-  void launch_in_slices(PlanBuilder& builder, const PolynomialCall& call, const Params& statics, Arguments arguments,
-                        bool adds) const {
-    constexpr std::int64_t kEnoughBlocks = 2048;
+  void launch_gradient_of_b(PlanBuilder& builder, const PolynomialCall& call, const Params& statics,
+                            Arguments arguments, bool adds) const {
+    constexpr std::int64_t kEnoughBlocks = 1024;
     const Expr rows = call.batch_size(builder, 0);
     const Expr blocks = max(ceil_div(rows, dense::kSide), 1) * integer_of(statics, "TILES");
-    const Expr slices = min(ceil_div(kEnoughBlocks, blocks), std::min(most_copies_, dense::kSide));
+    const Expr slices = min(ceil_div(kEnoughBlocks, blocks), ceil_div(most_copies_, 8));
     const Address parts = builder.buffer(call.math, rows * slices * out_->width());
-    arguments["out"] = parts;
-    arguments["out_stride"] = slices * out_->width();
-    arguments["slices"] = slices;
-    builder.launch("dense_product", statics, arguments);
+    arguments.insert({{"parts", parts}, {"slices", slices}});
+    builder.launch("b_gradient", statics, arguments);
     builder.launch("sum_copies", {{"T", call.math}, {"MATH", call.math}, {"WIDTH", out_->width()}, {"ADDS", adds}},
                    {{"rows", rows},
                     {"copies", slices},

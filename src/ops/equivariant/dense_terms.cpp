@@ -5,8 +5,6 @@
 namespace warpkiln::detail::dense {
 namespace {
 
-constexpr std::size_t kMostMembers = 7;  // Their sums are kept in registers.
-
 using Group = std::vector<std::size_t>;
 
 /// Neighbouring segments that have the same matrices, as the components of an irrep do.
@@ -16,7 +14,7 @@ std::vector<Group> groups_of(const std::vector<polynomial::Segment>& segments, c
   for (std::size_t index = 0; index < segments.size(); ++index) {
     if (terms[index].empty()) continue;
     const std::size_t last = groups.empty() ? index : groups.back().back();
-    const bool joins = last != index && groups.back().size() < kMostMembers &&
+    const bool joins = last != index && groups.back().size() < kMostComponents &&
                        segments[last].size == segments[index].size &&
                        std::ranges::equal(terms[last], terms[index], same_matrix);
     (joins ? groups.back() : groups.emplace_back()).push_back(index);

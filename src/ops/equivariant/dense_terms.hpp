@@ -9,6 +9,8 @@
 
 namespace warpkiln::detail::dense {
 
+inline constexpr std::size_t kMostComponents = 7;  // Of an irrep, that a kernel keeps in registers at once.
+
 struct TermPath {
   double coefficient;
   polynomial::Segment a;

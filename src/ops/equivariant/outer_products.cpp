@@ -90,9 +90,9 @@ struct OuterTable {
   std::int64_t tiles = 0;
 };
 
-/// Nothing if it is too large.
+/// For `outer_product`, or for `dense_outer_product`, whose tiles differ. Nothing if it is too large.
 std::optional<OuterTable> outer_table(const OuterSum& sum, const Operand& out, bool of_dense_rows = false) {
-  const auto tiles_along = [](std::int64_t size) { return (size + dense::kSide - 1) / dense::kSide; };
+  const auto tiles_along = [](std::int64_t size, std::int64_t side) { return (size + side - 1) / side; };
   Strings matrices;
   Strings paths;
   std::int64_t tiles = 0;
@@ -102,8 +102,10 @@ std::optional<OuterTable> outer_table(const OuterSum& sum, const Operand& out, b
     const std::int64_t side = std::gcd(segment.size, dense::kSide);
     const auto [height, copies, width] =
         matrix.paths.empty() ? std::array<std::int64_t, 3>{side, 1, segment.size / side} : matrix.shape;
-    const std::int64_t down = of_dense_rows ? height * tiles_along(copies) : tiles_along(height) * copies;
-    const std::int64_t first_tile = std::exchange(tiles, tiles + down * tiles_along(width));
+    const std::int64_t own_tiles = of_dense_rows
+                                       ? tiles_along(height, 8) * tiles_along(copies, 96) * tiles_along(width, 16)
+                                       : tiles_along(height, dense::kSide) * copies * tiles_along(width, dense::kSide);
+    const std::int64_t first_tile = std::exchange(tiles, tiles + own_tiles);
     matrices.push_back(fmt::format("{},{},{},{},{},{},{},{},{}", first_tile, tiles, segment.offset, segment.stride,
                                    height, copies, width, paths.size(), paths.size() + matrix.paths.size()));
     paths.insert(paths.end(), matrix.paths.begin(), matrix.paths.end());
@@ -121,9 +123,7 @@ void launch_outer_sum(PlanBuilder& builder, const PolynomialCall& call, const Op
   const Expr slices = min(ceil_div(rows, kShortestSlice), std::max(kEnoughSlices, kEnoughBlocks / table.tiles));
   const Address parts = builder.buffer(call.math, slices * out.width());
   const Operand* b = sum.operands[1];
-  const auto has_components = [](const OuterMatrix& matrix) { return matrix.paths.size() > 2; };
-  const bool divides_rows = dense::is_wide_vector(b) && std::ranges::any_of(sum.matrices, has_components);
-  const std::optional<OuterTable> of_dense_rows = divides_rows ? outer_table(sum, out, true) : std::nullopt;
+  const std::optional<OuterTable> of_dense_rows = dense::is_wide_vector(b) ? outer_table(sum, out, true) : std::nullopt;
   Arguments arguments{{"rows", rows},
                       {"slices", slices},
                       {"parts", parts},
@@ -134,18 +134,23 @@ void launch_outer_sum(PlanBuilder& builder, const PolynomialCall& call, const Op
     arguments[fmt::format("{}_stride", kOuterRoles.at(role))] =
         operand != nullptr ? builder.tensor(operand->name).strides[0] : 0;
   }
-  const auto launch = [&](const OuterTable& own, int share) {
-    builder.launch("outer_product",
-                   {{"TABLE", own.text},
-                    {"TILES", own.tiles},
+  builder.launch("outer_product",
+                 {{"TABLE", table.text},
+                  {"TILES", table.tiles},
+                  {"WIDTH", out.width()},
+                  {"MATH", call.math},
+                  {"HAS_B", b != nullptr},
+                  {"LEAVES_DENSE_ROWS", of_dense_rows.has_value()}},
+                 arguments);
+  if (of_dense_rows) {
+    builder.launch("dense_outer_product",
+                   {{"TABLE", of_dense_rows->text},
+                    {"TILES", of_dense_rows->tiles},
                     {"WIDTH", out.width()},
                     {"MATH", call.math},
-                    {"HAS_B", b != nullptr},
-                    {"SHARE", share}},
+                    {"COPIES", b->width()}},
                    arguments);
-  };
-  launch(table, of_dense_rows ? 1 : 0);
-  if (of_dense_rows) launch(*of_dense_rows, 2);
+  }
   builder.launch(
       "sum_copies",
       {{"T", call.math},

@@ -10,9 +10,9 @@
 namespace warpkiln::detail {
 
 Strings polynomial_templates() {
-  return {"polynomial",    "dense_product", "narrow_product", "row_weights_product", "outer_product",
-          "nonzero_spans", "order_rows",    "sum_copies",     "search_sorted",       "count_ends",
-          "flatten_index", "check_index",   "watch_indices"};
+  return {"polynomial",    "dense_product",       "narrow_product", "row_weights_product", "b_gradient",
+          "outer_product", "dense_outer_product", "nonzero_spans",  "order_rows",          "sum_copies",
+          "search_sorted", "count_ends",          "flatten_index",  "check_index",         "watch_indices"};
 }
 
 void plan_index_checks(PlanBuilder& builder, const PolynomialCall& call) {

@@ -1,0 +1,129 @@
+// A dense product whose two factors are both features, as in the gradient by a vector of elements.
+//
+// A block makes 64 rows by 32 columns of one slice's part, and the slices take turns at 8 copies. A lane keeps 16
+// depths of every path of a in registers while it goes through the copies, and mixes them straight into the left
+// operand.
+#include "polynomial/dense_multiply.cuh"
+#include "polynomial/dense_terms.cuh"
+
+namespace warpkiln::dense {
+
+constexpr int kRows = 64;
+constexpr int kStrips = 4;  // Of 8 columns.
+constexpr int kSteps = 2;   // Of 8 depths, of which a lane has two neighbours.
+constexpr int kCopies = 8;
+
+using Staged = Prepared<MATH, 2>[kCopies][kSteps][kStrips][32];
+
+/// `matrix` is the term's, at the block's first column.
+WARPKILN_INLINE void stage_weights(Staged& staged, const Term& term, const MATH* matrix, int first_k, int first_copy,
+                                   int columns) {
+  const int pair = threadIdx.x % 8;
+  const int first_n = threadIdx.x / 8 % 2;
+  const int copy = threadIdx.x / 16;
+  const int k = first_k + 2 * pair;
+  const int first = k * term.depth_step + (first_copy + copy) * term.copy_step;
+  const int count = first_copy + copy < term.copies ? columns : 0;
+  MATH values[4 * kStrips][2];
+#pragma unroll
+  for (int each = 0; each < 8 * kStrips; ++each) {
+    const int n = first_n + each / 2 * 2;
+    const bool exists = n < count && k + each % 2 < term.depth;
+    values[each / 2][each % 2] = exists ? matrix[first + each % 2 * term.depth_step + n * term.column_step] : 0;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int each = 0; each < 4 * kStrips; ++each)
+    staged[copy][pair / 4][each / 4][place_in_tile(pair % 4, first_n + each % 4 * 2)] = prepare(values[each]);
+  __syncthreads();
+}
+
+/// A lane's two rows of a chunk of a, for each path of a term, times the path's coefficient.
+struct Features {
+  MATH values[MOST_PATHS][kSteps][4];
+
+  WARPKILN_INLINE Features(const Term& term, const MATH* const (&a)[2], int first_k) {
+#pragma unroll
+    for (int index = 0; index < MOST_PATHS; ++index) {
+      if (term.first_path + index == term.end_path) break;
+      const Path& path = kPaths[term.first_path + index];
+#pragma unroll
+      for (int each = 0; each < 4 * kSteps; ++each) {
+        const int k = first_k + each / 4 * 8 + lane_id() % 4 * 2 + each / 2 % 2;
+        values[index][each / 4][each % 4] =
+            k < term.depth ? path.coefficient * a[each % 2][path.a_offset + k * path.a_stride] : 0;
+      }
+    }
+  }
+
+  WARPKILN_INLINE void mix(MATH (&mixed)[kSteps][4], const Term& term, const MATH* const (&b)[2], int copy) const {
+    MATH factors[MOST_PATHS][2];
+#pragma unroll
+    for (int index = 0; index < MOST_PATHS; ++index) {
+      const Path& path = kPaths[min(term.first_path + index, term.end_path - 1)];
+      factors[index][0] = b[0][path.b_offset + copy * path.b_stride];
+      factors[index][1] = b[1][path.b_offset + copy * path.b_stride];
+    }
+#pragma unroll
+    for (int index = 0; index < MOST_PATHS; ++index) {
+      if (term.first_path + index == term.end_path) break;
+#pragma unroll
+      for (int each = 0; each < 4 * kSteps; ++each)
+        mixed[each / 4][each % 4] += factors[index][each % 2] * values[index][each / 4][each % 4];
+    }
+  }
+};
+
+}  // namespace warpkiln::dense
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
+    b_gradient(MATH* parts, const MATH* a, const MATH* b, const MATH* weight, long long a_stride, long long b_stride,
+               long long rows, int slices) {
+  using namespace warpkiln;
+  using namespace warpkiln::dense;
+  __shared__ Staged staged;
+  const Columns& tile = kTiles[blockIdx.x % TILES];
+  const int slice = blockIdx.x / TILES % slices;
+  const i64 upper_row = i64{blockIdx.x / TILES / slices} * kRows + warp_id() * 16 + lane_id() / 4;
+  const i64 own_rows[2] = {min(upper_row, rows - 1), min(upper_row + 8, rows - 1)};
+  const MATH* const own_a[2] = {a + own_rows[0] * a_stride, a + own_rows[1] * a_stride};
+  const MATH* const own_b[2] = {b + own_rows[0] * b_stride, b + own_rows[1] * b_stride};
+  follow_earlier_kernels();
+
+  MATH sums[kStrips][4] = {};
+  for (int index = tile.first_term; index < tile.end_term; ++index) {
+    const Term& term = kTerms[index];
+    const MATH* matrix = weight + term.offset + tile.first * term.column_step;
+    for (int first_k = 0; first_k < term.depth; first_k += 8 * kSteps) {
+      const Features features(term, own_a, first_k);
+      for (int first_copy = slice * kCopies; first_copy < term.copies; first_copy += slices * kCopies) {
+        stage_weights(staged, term, matrix, first_k, first_copy, tile.count);
+        // Summing a chunk apart keeps the rounding of so long a sum small.
+        MATH of_chunk[kStrips][4] = {};
+#pragma unroll 1
+        for (int copy = 0; copy < min(kCopies, term.copies - first_copy); ++copy) {
+          MATH mixed[kSteps][4] = {};
+          features.mix(mixed, term, own_b, first_copy + copy);
+#pragma unroll
+          for (int step = 0; step < kSteps; ++step) {
+            const auto left = prepare(mixed[step]);
+#pragma unroll
+            for (int strip = 0; strip < kStrips; ++strip)
+              add_product(of_chunk[strip], left, staged[copy][step][strip][own_place_in_tile()]);
+          }
+        }
+#pragma unroll
+        for (int each = 0; each < 4 * kStrips; ++each) sums[each / 4][each % 4] += of_chunk[each / 4][each % 4];
+      }
+    }
+  }
+
+#pragma unroll
+  for (int each = 0; each < 4 * kStrips; ++each) {
+    const i64 row = upper_row + each / 2 % 2 * 8;
+    const int column = each / 4 * 8 + lane_id() % 4 * 2 + each % 2;
+    if (row >= rows || column >= tile.count) continue;
+    parts[(row * slices + slice) * WIDTH + tile.offset + (tile.first + column) * tile.stride] =
+        sums[each / 4][each % 4];
+  }
+}
