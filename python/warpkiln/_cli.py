@@ -4,10 +4,13 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from warpkiln import _native
 from warpkiln._errors import error_for
+
+if TYPE_CHECKING:
+    import subprocess
 
 _EXECUTABLE = os.path.join(os.path.dirname(_native.__file__), "warpkiln")
 _BAD_INPUT = 2
@@ -24,6 +27,16 @@ def main() -> NoReturn:
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     os.execv(_EXECUTABLE, ["warpkiln", *sys.argv[1:]])
+
+
+def start_command(words: Sequence[str], variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """The running command, whose output is dropped."""
+    import subprocess
+
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(
+        [_EXECUTABLE, *words], env={**os.environ, **variables}, stdin=nowhere, stdout=nowhere, stderr=nowhere
+    )
 
 
 def run_command(words: Sequence[str], variables: Mapping[str, str]) -> dict[str, Any]:

@@ -90,5 +90,6 @@ def first_call(row: Row, _contender: str) -> dict[str, Any]:
     with as_in_prediction():
         model(features, **ONE_PASS)
         preparing, acceleration = seconds_of(warpkiln.accelerate, model)
-        first, warm = (seconds_of(model, **problem.keywords(model, features, row.samples))[0] for _ in range(2))
+        first, *later = (seconds_of(model, **problem.keywords(model, features, row.samples))[0] for _ in range(4))
+    warm = min(later)
     return {"failure": str(acceleration.unserved)} if acceleration.unserved else {"value": preparing + first - warm}

@@ -1,11 +1,15 @@
 """Puts an adapter's stages into a model, reports on them, and takes them out again."""
 
+import contextlib
 import types
 from typing import Any
+
+import torch
 
 from warpkiln._errors import ArgumentError
 from warpkiln.accelerate._adapters import adapter_for
 from warpkiln.accelerate._comparing import StageError
+from warpkiln.accelerate._other_lengths import Prewarming
 from warpkiln.accelerate._replacement import Replacement, Scope, current_scope, entered
 
 _ATTRIBUTE = "_warpkiln_acceleration"
@@ -38,13 +42,30 @@ class Acceleration:
             else:
                 self._replacements.append(Replacement(stage, precision == "exact"))
                 vars(stage.owner)[stage.method] = self._replacements[-1]
+        self._prewarming: Prewarming | None = None
         self._patched_forward = vars(model).get("forward")
         vars(model).update({"forward": self._forward, _ATTRIBUTE: self})
 
     def _forward(self, *args: Any, **kwargs: Any) -> Any:
         forward = self._patched_forward or types.MethodType(type(self._model).forward, self._model)
         with entered(current_scope() or Scope(self._replacements)):
-            return forward(*args, **kwargs)
+            result = forward(*args, **kwargs)
+        self._prewarm_once()
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prewarming": None}
+
+    def _prewarm_once(self) -> None:
+        """A runtime that has had to compile lacks the kernels of other lengths too."""
+        built = [each.built for each in self._replacements if each.built and each.built.network]
+        if self._prewarming or not built:
+            return
+        runtime = built[0].runtime
+        if runtime.counters()["compiles"] and "WARPKILN_CACHE_DIR" in runtime._variables():
+            arch = "sm_{}{}".format(*torch.cuda.get_device_capability(built[0].weights.device))
+            with contextlib.suppress(OSError):
+                self._prewarming = Prewarming(runtime, [each.network for each in built if each.network], arch)
 
     @property
     def served(self) -> dict[str, int]:
@@ -70,6 +91,7 @@ class Acceleration:
         for each in self._replacements:
             del vars(each.stage.owner)[each.stage.method]
             each.built = None
+        self._prewarming = None
         del vars(self._model)["forward"], vars(self._model)[_ATTRIBUTE]
         if self._patched_forward:
             vars(self._model)["forward"] = self._patched_forward

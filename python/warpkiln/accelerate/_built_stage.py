@@ -34,14 +34,18 @@ def naming_lack_of_memory(stage: Stage) -> Iterator[None]:
 
 
 class BuiltStage:
-    def __init__(self, stage: Stage, parameters: dict[str, object], weights: Weights, check: ExampleCheck) -> None:
+    def __init__(
+        self, stage: Stage, parameters: dict[str, object], weights: Weights, check: ExampleCheck, runtime: Runtime
+    ) -> None:
+        self.runtime = runtime
         self.parameters, self.weights, self.check = parameters, weights, check
         self._is_checked = False
         self.refusal = ""  # Why the network cannot stand for the module.
+        self.network: Network | None = None
         self.model: Model | None = None
         self._stage = stage
 
-    def build(self, runtime: Runtime, tokens: int | None, example: Tensors) -> None:
+    def build(self, tokens: int | None, example: Tensors) -> None:
         """It also loads the kernels for the inputs `example`, since the other stages are compiling theirs now."""
         try:
             network = Network.builtin(self._stage.network, **self.parameters | ({"tokens": tokens} if tokens else {}))
@@ -53,7 +57,8 @@ class BuiltStage:
             if unused := [name for name in unused if not f"{name}.".startswith(own)]:
                 self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
             else:
-                self.model = runtime.build(network, {name: each.detach() for name, each in tensors.items()})
+                self.network = network
+                self.model = self.runtime.build(network, {name: each.detach() for name, each in tensors.items()})
                 with contextlib.suppress(Unserved):
                     if example:
                         self.bind(example, borrows_plans=True)
@@ -72,7 +77,7 @@ class BuiltStage:
         return True
 
     def refuse(self, reason: str) -> None:
-        self.refusal, self.model = reason, None
+        self.refusal, self.network, self.model = reason, None, None
 
     def bind(self, inputs: Tensors, borrows_plans: bool = False) -> tuple[Any, Tensors]:
         """The call, and the outputs that it will write. Borrowing the plans of other sizes spares their compiles."""

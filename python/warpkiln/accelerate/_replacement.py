@@ -123,7 +123,7 @@ class Replacement(Substitute):
             return None
         self.built = None
         check = ExampleCheck(self.stage, mode, weights.device, functools.partial(self._named, ()), self._stock)
-        return BuiltStage(self.stage, parameters, weights, check)
+        return BuiltStage(self.stage, parameters, weights, check, get_runtime())
 
     def _ready(self, scope: Scope, mode: Mode, arguments: dict[str, Any]) -> BuiltStage:
         with _building:
@@ -135,13 +135,12 @@ class Replacement(Substitute):
                         if other is not self and not other.stage.is_rare and (its := other._outdated(scope, mode)):
                             due[other] = its
                 torch.cuda.empty_cache()  # The networks' weights lie outside PyTorch's pool.
-                runtime = get_runtime()
                 # The pairs, if this stage has them, tell for which length to load kernels.
                 tokens = arguments["z"].shape[-2] if torch.is_tensor(arguments.get("z")) else None
-                builds = [functools.partial(each.build, runtime, tokens, each.check.inputs()) for each in due.values()]
+                builds = [functools.partial(each.build, tokens, each.check.inputs()) for each in due.values()]
                 checks = [each.check for each in due.values()]
                 meanwhile = [functools.partial(each.run_module, cast) for cast in (False, True) for each in checks]
-                run_with_progress(runtime, builds, meanwhile)
+                run_with_progress(own.runtime, builds, meanwhile)
                 for replacement, each in due.items():
                     replacement.built = each
             built = self.built

@@ -36,7 +36,9 @@ def test_a_chain_gives_what_its_formulas_give(runtime, seed):
     width, inner = [(128, 128), (64, 128), (72, 64)][seed % 3]
     batch, tokens = [(1, 260), (2, 37)][seed // 3 % 2]
     half = "f16" if seed >= 6 else "bf16"
-    dtype, precision = ({"f16": torch.float16, "bf16": torch.bfloat16}[half], "default") if seed % 2 else (torch.float32, half)
+    dtype, precision = (
+        ({"f16": torch.float16, "bf16": torch.bfloat16}[half], "default") if seed % 2 else (torch.float32, half)
+    )
     z = torch.randn(batch, tokens, tokens, width, device="cuda").to(dtype)
     mask = torch.rand(batch, tokens, tokens, device="cuda") < 0.9
     net, weights, expected = warpkiln.Network(), {}, {}
