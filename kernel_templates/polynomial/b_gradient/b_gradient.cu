@@ -4,7 +4,7 @@
 // depths of every path of a in registers while it goes through the copies, and mixes them straight into the left
 // operand.
 #include "polynomial/dense_multiply.cuh"
-#include "polynomial/dense_terms.cuh"
+#include "polynomial/staged_features.cuh"
 
 namespace warpkiln::dense {
 
@@ -22,14 +22,15 @@ WARPKILN_INLINE void stage_weights(Staged& staged, const Term& term, const MATH*
   const int first_n = threadIdx.x / 8 % 2;
   const int copy = threadIdx.x / 16;
   const int k = first_k + 2 * pair;
-  const int first = k * term.depth_step + (first_copy + copy) * term.copy_step;
-  const int count = first_copy + copy < term.copies ? columns : 0;
+  const int count = first_copy + copy < term.copies ? columns - first_n : 0;
+  const int counts[2] = {k < term.depth ? count : 0, k + 1 < term.depth ? count : 0};
+  matrix += k * term.depth_step + (first_copy + copy) * term.copy_step + first_n * term.column_step;
+  const MATH* of_depth[2] = {matrix, matrix + term.depth_step};
   MATH values[4 * kStrips][2];
 #pragma unroll
   for (int each = 0; each < 8 * kStrips; ++each) {
-    const int n = first_n + each / 2 * 2;
-    const bool exists = n < count && k + each % 2 < term.depth;
-    values[each / 2][each % 2] = exists ? matrix[first + each % 2 * term.depth_step + n * term.column_step] : 0;
+    values[each / 2][each % 2] = each / 2 * 2 < counts[each % 2] ? *of_depth[each % 2] : 0;
+    of_depth[each % 2] += 2 * term.column_step;
   }
   __syncthreads();
 #pragma unroll
@@ -56,20 +57,15 @@ struct Features {
     }
   }
 
-  WARPKILN_INLINE void mix(MATH (&mixed)[kSteps][4], const Term& term, const MATH* const (&b)[2], int copy) const {
-    MATH factors[MOST_PATHS][2];
-#pragma unroll
-    for (int index = 0; index < MOST_PATHS; ++index) {
-      const Path& path = kPaths[min(term.first_path + index, term.end_path - 1)];
-      factors[index][0] = b[0][path.b_offset + copy * path.b_stride];
-      factors[index][1] = b[1][path.b_offset + copy * path.b_stride];
-    }
+  WARPKILN_INLINE void mix(MATH (&mixed)[kSteps][4], const Term& term, const StagedFeatures<MOST_PATHS>& b,
+                           int copy) const {
 #pragma unroll
     for (int index = 0; index < MOST_PATHS; ++index) {
       if (term.first_path + index == term.end_path) break;
+      const auto factor = b.at(index, copy);
 #pragma unroll
       for (int each = 0; each < 4 * kSteps; ++each)
-        mixed[each / 4][each % 4] += factors[index][each % 2] * values[index][each / 4][each % 4];
+        mixed[each / 4][each % 4] += factor.of_row[each % 2] * values[index][each / 4][each % 4];
     }
   }
 };
@@ -82,6 +78,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ Staged staged;
+  __shared__ StagedFeatures<MOST_PATHS> of_warps[THREADS / 32];
+  auto& factors = of_warps[warp_id()];
   const Columns& tile = kTiles[blockIdx.x % TILES];
   const int slice = blockIdx.x / TILES % slices;
   const i64 upper_row = i64{blockIdx.x / TILES / slices} * kRows + warp_id() * 16 + lane_id() / 4;
@@ -97,13 +95,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     for (int first_k = 0; first_k < term.depth; first_k += 8 * kSteps) {
       const Features features(term, own_a, first_k);
       for (int first_copy = slice * kCopies; first_copy < term.copies; first_copy += slices * kCopies) {
+        factors.load<false>(term, own_b, first_copy);
         stage_weights(staged, term, matrix, first_k, first_copy, tile.count);
         // Summing a chunk apart keeps the rounding of so long a sum small.
         MATH of_chunk[kStrips][4] = {};
 #pragma unroll 1
         for (int copy = 0; copy < min(kCopies, term.copies - first_copy); ++copy) {
           MATH mixed[kSteps][4] = {};
-          features.mix(mixed, term, own_b, first_copy + copy);
+          features.mix(mixed, term, factors, copy);
 #pragma unroll
           for (int step = 0; step < kSteps; ++step) {
             const auto left = prepare(mixed[step]);

@@ -5,8 +5,8 @@
 // by 16 columns of every segment in a group. The table has MEMBERS whole segments for each group, and its terms have a
 // path for each of them.
 #include "polynomial/dense_multiply.cuh"
-#include "polynomial/dense_terms.cuh"
 #include "polynomial/spans.cuh"
+#include "polynomial/staged_features.cuh"
 
 namespace warpkiln::dense {
 
@@ -24,11 +24,11 @@ WARPKILN_INLINE void stage_weights(Staged* staged, const Term& term, const MATH*
   const int k = DEPTH_FIRST ? threadIdx.x % kDepths : threadIdx.x / kColumns;
   const int n = DEPTH_FIRST ? threadIdx.x / kDepths : threadIdx.x % kColumns;
   const int count = first_k + k < term.depth && n < columns ? copies : 0;
-  const int first = (first_k + k) * term.depth_step + n * term.column_step;
+  matrix += (first_k + k) * term.depth_step + n * term.column_step;
   MATH values[kCopies / 2][2];
 #pragma unroll
-  for (int copy = 0; copy < kCopies; ++copy)
-    values[copy / 2][copy % 2] = copy < count ? matrix[first + copy * term.copy_step] : 0;
+  for (int copy = 0; copy < kCopies; ++copy, matrix += term.copy_step)
+    values[copy / 2][copy % 2] = copy < count ? *matrix : 0;
   __syncthreads();
 #pragma unroll
   for (int pair = 0; pair < kCopies / 2; ++pair)
@@ -50,9 +50,9 @@ struct Factors {
 
   /// The rows' own weights at one depth, in two strips of 8 columns.
   WARPKILN_INLINE void weigh(MATH (&weights)[2][4], const Staged* staged) const {
+    staged += own_place_in_tile();
 #pragma unroll
-    for (int tile = 0; tile < 2 * STEPS; ++tile)
-      add_product(weights[tile % 2], steps[tile / 2], staged[32 * tile + own_place_in_tile()]);
+    for (int tile = 0; tile < 2 * STEPS; ++tile) add_product(weights[tile % 2], steps[tile / 2], staged[32 * tile]);
   }
 };
 
@@ -64,6 +64,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   using namespace warpkiln;
   using namespace warpkiln::dense;
   __shared__ Staged staged[kDepths * kDepthPitch];
+  __shared__ StagedFeatures<MEMBERS> of_warps[THREADS / 32];
+  auto& features = of_warps[warp_id()];
   // Blocks that run together read the same weights.
   const u32 row_tiles = gridDim.x / (GROUPS * STRIPS);
   const Columns* group = kTiles + blockIdx.x / row_tiles / STRIPS * MEMBERS;
@@ -90,24 +92,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
           weight + term.offset + i64{first_copy} * term.copy_step + i64{first_column} * term.column_step;
 #pragma unroll 1
       for (int k = 0; k < term.depth; ++k) {
-        if (k % kDepths == 0) stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
-        MATH lefts[MEMBERS][2];
-#pragma unroll
-        for (int member = 0; member < MEMBERS; ++member) {
-          if (member == members) break;
-          const Path& path = kPaths[term.first_path + member];
-          const int column = path.a_offset + k * path.a_stride;
-          lefts[member][0] = path.coefficient * own_a[0][column];
-          lefts[member][1] = path.coefficient * own_a[1][column];
+        if (k % kDepths == 0) {
+          features.load<true>(term, own_a, k);
+          stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
         }
         MATH weights[2][4] = {};
         factors.weigh(weights, staged + k % kDepths * kDepthPitch);
 #pragma unroll
         for (int member = 0; member < MEMBERS; ++member) {
           if (member == members) break;
+          const auto left = features.at(member, k % kDepths);
 #pragma unroll
           for (int each = 0; each < 8; ++each)
-            sums[member][each / 4][each % 4] += lefts[member][each / 2 % 2] * weights[each / 4][each % 4];
+            sums[member][each / 4][each % 4] += left.of_row[each / 2 % 2] * weights[each / 4][each % 4];
         }
       }
     }
