@@ -38,4 +38,13 @@ struct FakeGpu : Sandbox {
   }
 };
 
+/// Whether a launch of a built-in kernel was told that it need not wait for those before it.
+inline bool is_independent(const fake_driver::Launch& launch, const std::string& template_name) {
+  const auto kernel = detail::KernelTemplate::builtin(template_name);
+  const auto& arguments = kernel->manifest.signature.arguments;
+  const auto found = std::ranges::find(arguments, "independent", &detail::ArgumentSpec::name);
+  return found != arguments.end() &&
+         launch.parameter<std::uint32_t>(static_cast<std::size_t>(found - arguments.begin())) != 0;
+}
+
 }  // namespace warpkiln::test

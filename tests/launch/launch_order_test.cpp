@@ -14,10 +14,7 @@ struct LaunchOrderOf : FakeGpu {
   static Order taken() {
     Order order;
     for (const fake_driver::Launch& launch : fake_driver::take_launches()) {
-      const bool may_be = launch.kernel == "linear_hopper" || launch.kernel == "norm_rows" ||
-                          launch.kernel == "matmul_hopper" || launch.kernel == "sum_rows";
-      const bool is = may_be && launch.parameter<std::uint32_t>(launch.parameters.size() - 1) != 0;
-      order.push_back((is ? "+" : "") + launch.kernel);
+      order.push_back((is_independent(launch, launch.kernel) ? "+" : "") + launch.kernel);
     }
     return order;
   }

@@ -35,8 +35,8 @@ detail::Strings run_at(const Model& model, std::int64_t rows) {
   call.run(nullptr, {device_pointer(900), call.workspace_bytes()});
   detail::Strings names;
   for (const fake_driver::Launch& launch : fake_driver::take_launches()) {
-    names.push_back((launch.parameter<std::uint32_t>(launch.parameters.size() - 1) != 0 ? "+" : "") +
-                    (launch.kernel.starts_with("elementwise_pass_") ? "elementwise_pass" : launch.kernel));
+    const std::string name = launch.kernel.starts_with("elementwise_pass_") ? "elementwise_pass" : launch.kernel;
+    names.push_back((is_independent(launch, name) ? "+" : "") + name);
   }
   return names;
 }
