@@ -1,4 +1,7 @@
+#include <nlohmann/json.hpp>
+
 #include "base/fail.hpp"
+#include "base/json.hpp"
 #include "base/process.hpp"
 #include "cuda/toolkit.hpp"
 #include "package/tools.hpp"
@@ -109,6 +112,21 @@ Outcome run_fetched_cli(const Consumer& consumer, Strings words) {
   return run_program(words, {{"WARPKILN_CACHE_DIR", consumer.scratch / "cache"}});
 }
 
+/// With these, `verify --stale` compares sources alone. Otherwise it would compile each kernel whose source has
+/// changed.
+fs::path manifests_without_code_hashes(const fs::path& scratch) {
+  constexpr const char* kName = "verification.manifest.json";
+  fs::path folder = scratch / "tuning_db";
+  for (const fs::path& card : fs::directory_iterator(source_dir() / "tuning_db")) {
+    if (!fs::exists(card / kName)) continue;
+    detail::Json manifest = detail::Json::parse(detail::read_text(card / kName));
+    for (detail::Json& entry : manifest.at("kernels")) entry["code_hash"] = "";
+    fs::create_directories(folder / card.filename());
+    detail::write_file(folder / card.filename() / kName, manifest.dump());
+  }
+  return folder;
+}
+
 }  // namespace
 
 TEST_CASE("a C++ project finds the package, links a bundle in, and follows changes to its inputs") {
@@ -208,7 +226,11 @@ TEST_CASE("a developer's build sees an edit of a kernel without being built agai
   build_fetched(consumer, "builtin_ops", {"-DWARPKILN_TEMPLATES_FROM_DISK=ON"});
   const Strings compile{"compile", "pack_matrix", "--arch=80"};
   CHECK(run_fetched_cli(consumer, compile).status == 0);
-  CHECK(run_fetched_cli(consumer, {"verify", "--stale"}).out == run_cli({"verify", "--stale"}).out);
+  const Strings list_stale{"verify", "--stale", "--db",
+                           manifests_without_code_hashes(consumer.scratch.path()).string()};
+  const std::string stale = run_cli(list_stale).out;
+  CHECK(!stale.empty());
+  CHECK(run_fetched_cli(consumer, list_stale).out == stale);
 
   const fs::path templates = consumer.scratch / "build/_deps/warpkiln-src/kernel_templates";
   const fs::path source = templates / KernelTemplate::builtin("pack_matrix")->program.sources->main().name;
