@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <future>
 #include <memory>
@@ -18,6 +19,11 @@ class WorkerPool {
   unsigned threads() const;
   /// The caller is a task of some pool, and so must not wait for another.
   static bool is_worker_thread();
+  /// Waits for what another thread is doing. If the caller is a task, its pool starts others in its place meanwhile.
+  template <class Future>
+  static void wait_for(const Future& future) {
+    if (future.wait_for(std::chrono::seconds(0)) != std::future_status::ready) wait_aside([&] { future.wait(); });
+  }
   /// If no thread can be made, `task` runs on the caller's.
   template <class Task>
   auto submit(Task task, std::size_t priority = 0) {
@@ -29,6 +35,7 @@ class WorkerPool {
 
  private:
   struct Queue;
+  static void wait_aside(const std::function<void()>& wait);
   void post(std::function<void()> task, std::size_t priority);
 
   std::shared_ptr<Queue> queue_;

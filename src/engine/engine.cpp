@@ -134,6 +134,10 @@ std::vector<Resolved> Engine::resolve_together(std::span<const Recipe* const> re
     if (!entry->second.artifact) missing.push_back(recipe);
   }
 
+  std::stable_sort(missing.begin(), missing.end(), [](const Recipe* left, const Recipe* right) {
+    return left->program.compile_effort() > right->program.compile_effort();
+  });
+
   // Whoever claims a recipe first resolves it, so the caller never waits on a task that is stuck in the queue.
   struct Job {
     std::packaged_task<Resolved()> task;
@@ -150,11 +154,10 @@ std::vector<Resolved> Engine::resolve_together(std::span<const Recipe* const> re
       return self->resolver_.resolve_miss(copy, driver_version);
     });
     results.push_back(job->task.get_future());
-    // A task that waits for these holds a thread, so they come before any that has not started.
-    if (jobs.size() > 1) pool_.submit([job] { job->run(); }, WorkerPool::is_worker_thread() ? SIZE_MAX : 0);
+    if (jobs.size() > 1) pool_.submit([job] { job->run(); }, recipe->program.compile_effort());
   }
   for (const auto& job : jobs) job->run();
-  for (const auto& result : results) result.wait();  // So that after a failure, what could be had is there.
+  for (const auto& result : results) WorkerPool::wait_for(result);  // After a failure, what could be had is there.
   for (std::size_t index = 0; index < missing.size(); ++index) by_id[missing[index]->instance()] = results[index].get();
 
   std::vector<Resolved> resolved;

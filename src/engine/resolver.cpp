@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/stopwatch.hpp"
+#include "compile/worker_pool.hpp"
 #include "cuda/cubin.hpp"
 #include "record/job_format.hpp"
 #include "remote/remote_tier.hpp"
@@ -179,6 +180,7 @@ Resolved Resolver::compile_once(const Recipe& recipe, int driver_version) {
     first = entry.second;
   }
   if (!first) {
+    WorkerPool::wait_for(result);
     // The other thread's files may differ where only the compile could tell.
     const ArtifactPtr artifact = result.get().artifact;
     return query_for(recipe, 0).fits(*artifact) ? Resolved{artifact, Origin::memory}

@@ -167,15 +167,9 @@ double estimated_seconds(const SharedCall& call) {
          std::max(cost.flops / kFlopsPerSecond, cost.bytes / kBytesPerSecond);
 }
 
-/// The size of its largest kernel's source. The slowest compiles must start first, or one would be left to run alone.
 std::size_t compile_effort(const Definition& definition) {
   std::size_t most = 0;
-  for (const auto& kernel : definition.templates()) {
-    if (!kernel->builtin_template) continue;
-    std::size_t bytes = 0;
-    for (const SourceFile& file : kernel->program.sources->files) bytes += file.text().size();
-    most = std::max(most, bytes);
-  }
+  for (const auto& kernel : definition.templates()) most = std::max(most, kernel->program.compile_effort());
   return most;
 }
 

@@ -113,6 +113,13 @@ bool Program::needs_link() const {
   return !linked.empty() || !libraries.empty() || has_option("relocatable-device-code") || has_option("dlink-time-opt");
 }
 
+std::size_t Program::compile_effort() const {
+  std::size_t bytes = 0;
+  for (const SourceFile& file : sources->files)
+    bytes += file.name.starts_with("device/") ? 0 : file.lasting_text.size();
+  return bytes;
+}
+
 Digest Program::digest() const {
   Hasher hasher;
   hasher.add(sources->digest).add(entry).add(arch_specific ? 1 : 0).add(defines.size());

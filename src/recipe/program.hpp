@@ -40,6 +40,9 @@ struct Program {
   /// It links something, or its options ask for code that only a linker can finish.
   bool needs_link() const;
 
+  /// Ranks compiles by their time, so that the slowest can start first: a built-in's bytes outside the shared cores.
+  std::size_t compile_effort() const;
+
   /// Of all that decides its code.
   Digest digest() const;
   /// Adds its family flag, names and links. A program with none adds nothing, so version 1's ids stand.

@@ -56,6 +56,22 @@ TEST_CASE("waiting tasks start by priority, and in order where that is equal") {
   CHECK(order == "dbeac");
 }
 
+TEST_CASE("a task that waits for another's result lets the pool start that one") {
+  WorkerPool pool(1);
+  std::promise<int> given;
+  const std::shared_future<int> shared = given.get_future().share();
+  std::latch queued(1);
+  auto waiter = pool.submit([&] {
+    queued.wait();
+    WorkerPool::wait_for(shared);
+    return shared.get();
+  });
+  pool.submit([&] { given.set_value(7); });
+  queued.count_down();
+  CHECK(waiter.get() == 7);
+  CHECK(pool.submit([] { return 8; }).get() == 8);
+}
+
 TEST_CASE("a task's future carries its error, and outlives the pool") {
   std::future<void> failed;
   std::future<int> later;
