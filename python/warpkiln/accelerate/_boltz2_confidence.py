@@ -22,7 +22,7 @@ def _joined(parts: list[Any]) -> Any:
 def _token_positions(atoms: torch.Tensor, features: Tensors) -> torch.Tensor:
     """From [B, N, A, 3] to [B, N, U, 3], with zeros for a token that has no representative atom."""
     has_atom, atom = features["token_to_rep_atom"][:, None].max(-1, keepdim=True)
-    return atoms.take_along_dim(atom, 2).masked_fill(has_atom == 0, 0)
+    return atoms.take_along_dim(atom, 2).where(has_atom != 0, 0)
 
 
 class Confidence(Stage):

@@ -19,6 +19,7 @@ def example_features() -> Tensors:
 
 class Pairformer(Stage):
     network = "boltz2_pairformer"
+    is_long = True
 
     def parameters(self, mode: Mode) -> dict[str, object]:
         return mode.precisions | {"blocks": len(self.module.layers)}

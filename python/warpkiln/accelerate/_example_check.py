@@ -9,6 +9,7 @@ import torch
 from warpkiln.accelerate._comparing import largest_error, map_tensors
 from warpkiln.accelerate._random_state import RandomState
 from warpkiln.accelerate._stage import Mode, Run, Stage, Tensors, Unserved
+from warpkiln.accelerate._weights import beside_queued_work
 
 # A network passes if it is this close to the module in f32, or within this many times bf16's own error.
 _TOLERANCE, _TIMES_AUTOCAST = 1e-2, 2
@@ -41,16 +42,20 @@ class ExampleCheck:
         self._complete, self._stock = complete, stock
         # Without autocast and with it: the module's result, and the generators as it leaves them.
         self._results: dict[bool, tuple[Any, RandomState]] = {}
+        self._made: tuple[Arguments, RandomState] | None = None  # The example, and the generators after it.
 
     @contextlib.contextmanager
     def _example(self) -> Iterator[Arguments]:
         """The same each time. Nothing that is drawn inside moves the caller's generators."""
         stage, device = self._stage, self._device
         with RandomState(device).replayed(), torch.no_grad(), torch.autocast(device.type, enabled=False):
-            RandomState(device).seed(0)
-            example = self._complete(map_tensors(lambda each: each.to(device), stage.example(self._mode)))
+            if not self._made:
+                RandomState(device).seed(0)
+                self._made = map_tensors(lambda each: each.to(device), stage.example(self._mode)), RandomState(device)
+            example, state = self._made
+            state.restore()
             with _attributes(stage.module, dict(stage.example_attributes)):
-                yield example
+                yield self._complete(map_tensors(lambda each: each, example))
 
     def inputs(self) -> Tensors:
         """What the network will be given. It is empty if the example fails, which `difference` reports."""
@@ -74,6 +79,14 @@ class ExampleCheck:
         """Does the slow half early, while the network is being built. `difference` reports a failure."""
         with contextlib.suppress(Exception):
             self._result(autocast)
+
+    def run_module_aside(self) -> bool:
+        """The same in f32, beside the work that the GPU has queued. Returns whether that was still to do."""
+        if False in self._results or not self._made:
+            return False
+        with beside_queued_work(self._device):
+            self.run_module(autocast=False)
+        return True
 
     def difference(self, run: Run) -> str:
         """How the network differs from the module, if it does."""

@@ -10,7 +10,7 @@ QUERIES, KEYS = 32, 128
 def index_of_one_hot(rows: torch.Tensor) -> torch.Tensor:
     """It is -1 for a row of zeros."""
     largest, index = rows.max(-1)
-    return index.masked_fill(largest == 0, -1)
+    return index.where(largest != 0, -1)
 
 
 def window_indices(token: torch.Tensor, tokens: int, shifts: bool = False) -> Tensors:
@@ -26,10 +26,10 @@ def window_indices(token: torch.Tensor, tokens: int, shifts: bool = False) -> Te
     inside = key.clamp(0, atoms - 1)
     structure = torch.arange(batch, device=token.device).view(-1, 1, 1)
     queries = token.view(batch, -1, QUERIES, 1)
-    keys = token[structure, inside].masked_fill(key != inside, -1)[:, :, None]
+    keys = token[structure, inside].where(key == inside, -1)[:, :, None]
     pair = (structure[..., None] * tokens + queries) * tokens + keys
     return {
         "atom_token": token,
-        "key_atom": (structure * atoms + key).masked_fill(key != inside, -1),
-        "token_pair": pair.masked_fill((queries < 0) | (keys < 0), -1),
+        "key_atom": (structure * atoms + key).where(key == inside, -1),
+        "token_pair": pair.where((queries >= 0) & (keys >= 0), -1),
     }

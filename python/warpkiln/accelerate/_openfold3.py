@@ -89,6 +89,7 @@ class Msa(_Masked):
 
 class Pairformer(_Masked):
     network = "openfold3_pairformer"
+    is_long = True
 
     def parameters(self, mode: Mode) -> dict[str, object]:
         return mode.precisions | {"blocks": len(self.module.blocks)}

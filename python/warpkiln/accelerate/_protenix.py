@@ -83,6 +83,7 @@ class Msa(Stage):
 
 class Pairformer(Stage):
     network = "protenix_pairformer"
+    is_long = True
 
     def parameters(self, mode: Mode) -> dict[str, object]:
         return mode.precisions | {"blocks": len(self.module.blocks)}

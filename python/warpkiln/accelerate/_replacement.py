@@ -31,6 +31,7 @@ class Scope:
     weights: dict["Replacement", Weights] = field(default_factory=dict)
     errors: dict[str, StageError] | None = None  # If they are being measured.
     is_stock: bool = False
+    checks: list[ExampleCheck] = field(default_factory=list)  # Of the networks that this call has built.
 
 
 _scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -104,6 +105,11 @@ class Replacement(Substitute):
             state.restore()
             raise
         self.served += 1
+        # A later stage's module can take its example while the GPU is busy.
+        while scope.checks and self.stage.is_long:
+            with _building:
+                if scope.checks.pop(0).run_module_aside():
+                    break
         return result
 
     def _weights(self, scope: Scope) -> Weights:
@@ -141,6 +147,7 @@ class Replacement(Substitute):
                 checks = [each.check for each in due.values()]
                 meanwhile = [functools.partial(each.run_module, cast) for cast in (False, True) for each in checks]
                 run_with_progress(own.runtime, builds, meanwhile)
+                scope.checks += checks
                 for replacement, each in due.items():
                     replacement.built = each
             built = self.built

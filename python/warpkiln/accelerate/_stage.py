@@ -48,6 +48,8 @@ class Stage(ABC):
     method: ClassVar[str] = "forward"
     # Most runs never call it, so it is not built with the others.
     is_rare: ClassVar[bool] = False
+    # A call leaves the GPU busy for long.
+    is_long: ClassVar[bool] = False
     # The paths of the weights that the network lacks, since `call` or another method of the module uses them.
     own_layers: ClassVar[tuple[str, ...]] = ()
     # Attributes that the module is given while it is compared with its network.

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import torch
 
@@ -43,6 +43,16 @@ def _parameters_of(root: torch.nn.Module) -> list[torch.Tensor]:
 _side_stream = functools.cache(torch.cuda.Stream)
 
 
+@contextlib.contextmanager
+def beside_queued_work(device: torch.device) -> Iterator[None]:
+    """What runs inside must read nothing that the queued work writes. It has finished at the end."""
+    stream = _side_stream(device) if device.type == "cuda" else None
+    with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+        yield
+    if stream:
+        stream.synchronize()
+
+
 class Weights:
     """The state of a module's weights at one moment.
 
@@ -60,7 +70,6 @@ class Weights:
             raise Unserved("gradients are being recorded")
         # PyTorch counts no write through `.data` or to an inference tensor, so the values are looked at too.
         versions = [0 if each.is_inference() else each._version for each in parameters]
-        is_settled = self.device.type == "cuda" and self.device in settled
-        with torch.no_grad(), torch.cuda.stream(_side_stream(self.device)) if is_settled else contextlib.nullcontext():
+        with torch.no_grad(), beside_queued_work(self.device) if self.device in settled else contextlib.nullcontext():
             norms = torch.stack(torch._foreach_norm(parameters)).view(torch.int32).tolist()
         self.fingerprint = ([each.data_ptr() for each in parameters], versions, norms)
