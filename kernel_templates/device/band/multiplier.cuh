@@ -6,7 +6,7 @@
 #pragma once
 
 #include "device/gemm/warp_multiply.cuh"
-#include "device/ptx/wgmma.cuh"
+#include "device/ptx/wgmma_shared.cuh"
 
 namespace warpkiln {
 
@@ -65,6 +65,27 @@ struct Multiplier {
           step_with_mma<TRANSPOSED>(sums, a[step], b, step);
         }
       }
+    }
+  }
+
+  /// The same for the 64 rows of a 16-bit tile `a`, or of its transpose, of which each warp takes its own 16.
+  template <int STEPS, bool TRANSPOSED_A, bool TRANSPOSED = false, int COUNT, class A, class B>
+  static WARPKILN_INLINE void start_from_tile(float (&sums)[COUNT], A a, B b, bool accumulate) {
+    if constexpr (WGMMA) {
+      if (accumulate) pin_registers(sums);
+      wgmma_begin();
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step) {
+        wgmma_from_shared<T, TRANSPOSED_A, TRANSPOSED>(sums, wgmma_descriptor<TRANSPOSED_A>(a, step),
+                                                       wgmma_descriptor<TRANSPOSED>(b, step), accumulate || step > 0);
+      }
+      wgmma_commit();
+    } else {
+      Fragment steps[STEPS];
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step)
+        load_fragment<TRANSPOSED_A>(steps[step], a, threadIdx.x / 32 % 4 * 16, step);
+      start<TRANSPOSED>(sums, steps, b, accumulate);
     }
   }
 

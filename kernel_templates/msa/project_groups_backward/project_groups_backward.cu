@@ -5,123 +5,31 @@
 // With GATED, y = (sigmoid(g) * o) w_o^T. The groups then hold o, whose gradient is laid out alike; grad_g is made here
 // from grad_y, and so is grad_w_o.
 //
-// A persistent block takes 64 rows at a time through a ring of stages. For the norm, eight threads hold the pieces of a
-// row that they loaded. Products are transposed, so that a warpgroup keeps the weights' gradients for its own tiles of
-// 64 channels. Blocks leave their sums in parts.
-#include "device/band/multiplier.cuh"
+// A persistent block takes 64 rows at a time through a ring of stages. Products are transposed, so that a warpgroup
+// keeps the weights' gradients for its own tiles of 64 channels. Blocks leave their sums in parts.
 #include "device/gemm/epilogue.cuh"
-#include "device/piece.cuh"
 #include "device/ptx/barrier.cuh"
 #include "device/row_grid.cuh"
-
-using namespace warpkiln;
-using Product = Multiplier<T, Precision::native, WGMMA, true>;
-using Square = Tile<T, 64, 64>;
-using Steps = Fragment[4];
-
-constexpr int kOwnTiles = ceil_div(TILES, WARPGROUPS);
-constexpr int kPassRows = THREADS / 8;
-
-WARPKILN_INLINE Square tile_at(int number) { return Square{shared_base()}[number]; }
-WARPKILN_INLINE Square weights_of(int tile) { return tile_at(tile); }
-WARPKILN_INLINE Square out_weights_of(int tile) { return tile_at(TILES + tile); }
-WARPKILN_INLINE Square grad_o_of(int tile) { return tile_at(2 * TILES + tile); }
-/// u, and then its gradient.
-WARPKILN_INLINE Square normed_tile() { return tile_at(FIXED_TILES - 1); }
-WARPKILN_INLINE Square from_row(Square tile, int row) { return {tile.address + row * Square::kRowBytes}; }
-WARPKILN_INLINE Piece<T>& piece_at(Square tile, u32 row) {
-  return shared_at<Piece<T>>(tile.at(row, threadIdx.x % 8 * 8));
-}
-/// The norm's weight, then its bias.
-WARPKILN_INLINE float& affine(int at) {
-  return shared_at<float>(tile_at(FIXED_TILES + STAGES * STAGE_TILES).address + 4 * at);
-}
-
-struct Stage {
-  Square x;
-
-  WARPKILN_INLINE explicit Stage(u32 turn) : x(tile_at(FIXED_TILES + turn % STAGES * STAGE_TILES)) {}
-  WARPKILN_INLINE Square groups(int tile) const { return x[1 + tile]; }
-  /// grad_y with GATED, and else the residual.
-  WARPKILN_INLINE Square beside() const { return x[1 + TILES]; }
-};
-
-/// Where the rows of the tensors lie.
-struct RowLayout {
-  RowGrid grid;
-  GridStrides x_strides;
-  GridStrides group_strides;
-  i64 group_stride;
-
-  /// Calls `visit(row, place)` for this thread's rows of a turn.
-  template <class Visit>
-  WARPKILN_INLINE void for_each_row(u32 turn, Visit visit) const {
-    u32 own = threadIdx.x / 8;
-    asm volatile("" : "+r"(own));  // Or the rows' addresses are kept in registers through the products.
-#pragma unroll
-    for (int pass = 0; pass < 64; pass += kPassRows)
-      visit(pass + own, grid.at((blockIdx.x + turn * gridDim.x) * 64 + pass + own));
-  }
-
-  static WARPKILN_INLINE u32 column(int tile = 0) { return 64 * tile + threadIdx.x % 8 * 8; }
-  WARPKILN_INLINE i64 in_x(GridPlace place) const { return place.offset(x_strides) + column(); }
-  WARPKILN_INLINE i64 in_groups(GridPlace place, int tile) const {
-    return place.offset(group_strides) + column(tile) / WIDTH * group_stride + column(tile) % WIDTH;
-  }
-};
-
-/// This thread's piece of a row with mean 0 and variance 1. Columns past C are zero.
-struct Standardised {
-  float of[8];
-  float scale;
-
-  template <class Term>
-  static WARPKILN_INLINE float mean_of(Term term) {
-    float sum = 0;
-#pragma unroll
-    for (int at = 0; at < 8; ++at) sum += term(at);
-    return sum_over_lanes<8>(sum) * (1.0F / C);
-  }
-
-  WARPKILN_INLINE Standardised(Piece<T> x, bool exists, float eps) {
-    const float mean = mean_of([&](int at) { return x[at]; });
-#pragma unroll
-    for (int at = 0; at < 8; ++at) of[at] = RowLayout::column() < C ? x[at] - mean : 0.0F;
-    const float variance = mean_of([&](int at) { return of[at] * of[at]; });
-    scale = exists ? rsqrtf(variance + eps) : 0.0F;
-#pragma unroll
-    for (float& value : of) value *= scale;
-  }
-};
-
-/// This warp's 16 rows of a tile, or of its transpose.
-template <bool TRANSPOSED, int STEPS>
-WARPKILN_INLINE void load_steps(Fragment (&steps)[STEPS], Square tile) {
-#pragma unroll
-  for (int step = 0; step < STEPS; ++step)
-    load_fragment<TRANSPOSED>(steps[step], tile, threadIdx.x / 32 % 4 * 16, step);
-}
+#include "msa/project_groups_backward/row_norms.cuh"
 
 /// Turns a tile of o into the gate's gradient, 32 rows at a time.
 WARPKILN_INLINE void undo_gate(Sums<64>& grad_w, Sums<64>& grad_w_o, Stage stage, int tile) {
   const int warp_row = threadIdx.x / 32 % 4 * 16;
-#pragma unroll 1
+#pragma unroll(WGMMA ? 2 : 1)
   for (int row = 0; row < 64; row += 32) {
     const Square u = from_row(normed_tile(), row);
     const Square grad_y = from_row(stage.beside(), row);
     const Square own = from_row(stage.groups(tile), row);
-    Steps weights[2];
+    Fragment o[2];
+#pragma unroll
+    for (int step = 0; step < 2; ++step) load_fragment<true>(o[step], own, warp_row, step);
     Sums<32> gates;
     Sums<32> grads;
-    load_steps<false>(weights[0], weights_of(tile));
-    load_steps<false>(weights[1], out_weights_of(tile));
-    Product::start(gates, weights[0], u, false);
-    Product::start(grads, weights[1], grad_y, false);
+    Product::start_from_tile<4, false>(gates, weights_of(tile), u, false);
+    Product::start_from_tile<4, false>(grads, out_weights_of(tile), grad_y, false);
     Product::finish(gates, grads);
 
-    Fragment o[2];
     Sums<32> grad_o;
-    load_steps<true>(o, own);
 #pragma unroll
     for (int at = 0; at < 16; ++at) {
       const float2 sides = sigmoid_and_complement(gates[at]);
@@ -138,21 +46,20 @@ WARPKILN_INLINE void undo_gate(Sums<64>& grad_w, Sums<64>& grad_w_o, Stage stage
     Product::chain(grad_gates, grads);
     Product::start<true>(grad_w, grad_gates, u, true);
     Product::start<true>(grad_w_o, gated, grad_y, true);
-    Product::finish(grad_w, grad_w_o);
   }
+  Product::finish(grad_w, grad_w_o);
 }
 
 /// grad_u = grad_g w, each warpgroup making some of the rows.
-WARPKILN_INLINE void undo_projection(Stage stage, int warpgroup) {
+template <class Meanwhile>
+WARPKILN_INLINE void undo_projection(Stage stage, int warpgroup, Meanwhile meanwhile) {
   constexpr int kRows = 64 / WARPGROUPS;
   Sums<kRows> sums;
-  Steps weights[2];
 #pragma unroll
-  for (int tile = 0; tile < TILES; ++tile) {
-    load_steps<true>(weights[tile % 2], weights_of(tile));
-    if (tile > 0) Product::finish(sums);
-    Product::start(sums, weights[tile % 2], from_row(stage.groups(tile), warpgroup * kRows), tile > 0);
-  }
+  for (int tile = 0; tile < TILES; ++tile)
+    Product::start_from_tile<4, true>(sums, weights_of(tile), from_row(stage.groups(tile), warpgroup * kRows),
+                                      tile > 0);
+  meanwhile();
   Product::finish(sums);
   stage_output<true>(normed_tile(), sums, threadIdx.x / 32 % 4 * 16, warpgroup * kRows);
 }
@@ -161,10 +68,16 @@ WARPKILN_INLINE void undo_projection(Stage stage, int warpgroup) {
 template <bool TRANSPOSED>
 WARPKILN_INLINE void store_part(float* matrix, const Sums<64>& sums, int tile) {
 #pragma unroll
-  for (int at = 0; at < 32; ++at) {
+  for (int at = 0; at < 32; at += 2) {
     const int channel = 64 * tile + threadIdx.x / 32 % 4 * 16 + lane_id() / 4 + at / 2 % 2 * 8;
-    const int column = at / 4 * 8 + lane_id() % 4 * 2 + at % 2;
-    if (channel < N && column < C) matrix[TRANSPOSED ? column * N + channel : channel * C + column] = sums[at];
+    const int column = at / 4 * 8 + lane_id() % 4 * 2;
+    if (channel >= N || column >= C) continue;
+    if constexpr (TRANSPOSED) {
+      matrix[column * N + channel] = sums[at];
+      matrix[(column + 1) * N + channel] = sums[at + 1];
+    } else {
+      *reinterpret_cast<float2*>(matrix + channel * C + column) = {sums[at], sums[at + 1]};
+    }
   }
 }
 
@@ -173,7 +86,7 @@ WARPKILN_INLINE void store_norm_part(float* part, const float (&sums)[2][8]) {
   auto& table = shared_at<float[kPassRows][2][64]>(Stage(0).x.address);
   __syncthreads();
 #pragma unroll
-  for (int at = 0; at < 16; ++at) table[threadIdx.x / 8][at / 8][RowLayout::column() + at % 8] = sums[at / 8][at % 8];
+  for (int at = 0; at < 16; ++at) table[threadIdx.x / 8][at / 8][own_column() + at % 8] = sums[at / 8][at % 8];
   __syncthreads();
   if (threadIdx.x >= 2 * C) return;
   float total = 0;
@@ -193,26 +106,35 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
                             const T* weights, const T* out_weights, const PARAM_T* norm_weight,
                             const PARAM_T* norm_bias, float eps, u32 rows, u32 outer, u32 inner) {
   follow_earlier_kernels();
-  const RowLayout layout{{rows, outer, inner, outer, inner},
-                         {x_batch_stride, x_outer_stride, x_inner_stride},
-                         {y_batch_stride, y_outer_stride, y_inner_stride},
-                         y_group_stride};
   const int warpgroup = warp_id() / 4;
-  const u32 column = RowLayout::column();
+  const u32 column = own_column();
   const u32 turns = ceil_div(ceil_div(rows, 64) - blockIdx.x, gridDim.x);
+  const auto find_places = [&](u32 turn) {
+    if (threadIdx.x >= 64) return;
+    const GridPlace place =
+        RowGrid{rows, outer, inner, outer, inner}.at((blockIdx.x + turn * gridDim.x) * 64 + threadIdx.x);
+    place_of(turn, threadIdx.x) = {
+        place.exists ? place.offset({x_batch_stride, x_outer_stride, x_inner_stride}) : RowPlace::kAbsent,
+        place.offset({y_batch_stride, y_outer_stride, y_inner_stride})};
+  };
+  const auto in_groups = [&](RowPlace place, int tile) {
+    return place.in_groups + own_column(tile) / WIDTH * y_group_stride + own_column(tile) % WIDTH;
+  };
   const auto start_loading = [&](u32 turn) {
     const Stage stage(turn);
-    if (turn < turns) {
-      layout.for_each_row(turn, [&](u32 row, GridPlace place) {
-        const int bytes = place.exists && column < C ? 16 : 0;
-        copy_async(stage.x.at(row, column), x + layout.in_x(place), bytes);
-        if constexpr (GATED || RESIDUAL) copy_async(stage.beside().at(row, column), beside + layout.in_x(place), bytes);
 #pragma unroll
-        for (int tile = 0; tile < TILES; ++tile) {
-          copy_async(stage.groups(tile).at(row, column), y + layout.in_groups(place, tile),
-                     place.exists && RowLayout::column(tile) < N ? 16 : 0);
-        }
-      });
+    for (int pass = 0; pass < kPasses && turn < turns; ++pass) {
+      const u32 row = own_row(pass);
+      const RowPlace place = place_of(turn, row);
+      const int bytes = place.exists() && column < C ? 16 : 0;
+      const i64 in_x = bytes > 0 ? place.in_x + column : 0;
+      copy_async(stage.x.at(row, column), x + in_x, bytes);
+      if constexpr (GATED || RESIDUAL) copy_async(stage.beside().at(row, column), beside + in_x, bytes);
+#pragma unroll
+      for (int tile = 0; tile < TILES; ++tile) {
+        copy_async(stage.groups(tile).at(row, column), y + in_groups(place, tile),
+                   place.exists() && own_column(tile) < N ? 16 : 0);
+      }
     }
     commit_async_copies();
   };
@@ -226,10 +148,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     if constexpr (GATED) load_tile_async<THREADS>(out_weights_of(tile), window(out_weights), threadIdx.x);
   }
 #pragma unroll 1
+  for (int turn = 0; turn < STAGES; ++turn) find_places(turn);
+  __syncthreads();
+#pragma unroll 1
   for (int turn = 0; turn < STAGES - 1; ++turn) start_loading(turn);
   if (const u32 at = threadIdx.x; at < 64) {
-    affine(at) = norm_weight != nullptr && at < C ? float(norm_weight[at]) : 1.0F;
-    affine(64 + at) = norm_bias != nullptr && at < C ? float(norm_bias[at]) : 0.0F;
+    auto& table = shared_at<float[2][64]>(affine_table());
+    table[0][at] = norm_weight != nullptr && at < C ? float(norm_weight[at]) : 1.0F;
+    table[1][at] = norm_bias != nullptr && at < C ? float(norm_bias[at]) : 0.0F;
   }
   __syncthreads();
 
@@ -241,11 +167,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     const Stage stage(turn);
     start_loading(turn + STAGES - 1);
     wait_async_copies<STAGES - 1>();
-    layout.for_each_row(turn, [&](u32 row, GridPlace place) {
-      const Standardised plain(piece_at(stage.x, row), place.exists, eps);
-      piece_at(normed_tile(), row) =
-          Piece<T>::of([&](int at) { return fmaf(plain.of[at], affine(column + at), affine(64 + column + at)); });
-    });
+    const RowNorms norms(turn, eps);
     share_tiles();
 
 #pragma unroll
@@ -255,43 +177,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
       if constexpr (GATED) {
         undo_gate(grad_w[own], grad_w_o[own], stage, tile);
       } else {
-        Steps grads;
-        load_steps<true>(grads, stage.groups(tile));
-        Product::start<true>(grad_w[own], grads, normed_tile(), true);
-        Product::finish(grad_w[own]);
+        Product::start_from_tile<4, true, true>(grad_w[own], stage.groups(tile), normed_tile(), true);
       }
     }
+    find_places(turn + STAGES);
+#pragma unroll
+    for (auto& sums : grad_w) Product::finish(sums);
     share_tiles();
 
-    if constexpr (GATED) {
-      layout.for_each_row(turn, [&](u32 row, GridPlace place) {
+    RowPlace places[kPasses];
+    Piece<T> pieces[kPasses][TILES];
 #pragma unroll
-        for (int tile = 0; tile < TILES; ++tile) {
-          const Piece<T> piece = piece_at(grad_o_of(tile), row);
-          if (place.exists && RowLayout::column(tile) < N) piece.store(grad_o + layout.in_groups(place, tile));
-        }
-      });
+    for (int pass = 0; pass < kPasses * GATED; ++pass) {
+      places[pass] = place_of(turn, own_row(pass));
+#pragma unroll
+      for (int tile = 0; tile < TILES; ++tile) pieces[pass][tile] = piece_at(grad_o_of(tile), own_row(pass));
     }
-    undo_projection(stage, warpgroup);
-    __syncthreads();
-
-    layout.for_each_row(turn, [&](u32 row, GridPlace place) {
-      const Standardised plain(piece_at(stage.x, row), place.exists, eps);
-      const Piece<T> grad_u = piece_at(normed_tile(), row);
-      const Piece<T> residual = RESIDUAL ? piece_at(stage.beside(), row) : Piece<T>{};
-      float scaled[8];
+    undo_projection(stage, warpgroup, [&] {
 #pragma unroll
-      for (int at = 0; at < 8; ++at) {
-        norm_sums[0][at] += grad_u[at] * plain.of[at];
-        norm_sums[1][at] += grad_u[at];
-        scaled[at] = grad_u[at] * affine(column + at);
+      for (int at = 0; at < kPasses * TILES * GATED; ++at) {
+        const RowPlace place = places[at / TILES];
+        const int tile = at % TILES;
+        pieces[at / TILES][tile].store_if(place.exists() && own_column(tile) < N, grad_o + in_groups(place, tile));
       }
-      const float mean = Standardised::mean_of([&](int at) { return scaled[at]; });
-      const float along = Standardised::mean_of([&](int at) { return scaled[at] * plain.of[at]; });
-      const auto result =
-          Piece<T>::of([&](int at) { return residual[at] + plain.scale * (scaled[at] - mean - plain.of[at] * along); });
-      if (grad_x != nullptr && place.exists && column < C) result.store(grad_x + layout.in_x(place));
     });
+    __syncthreads();
+    norms.undo(grad_x, norm_sums);
   }
 
   float* part = weight_parts + i64{blockIdx.x} * (GATED ? 2 : 1) * N * C;
