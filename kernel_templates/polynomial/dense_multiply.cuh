@@ -38,12 +38,19 @@ WARPKILN_INLINE void add_product(float (&sums)[4], const Prepared<float, 4>& a, 
 }
 
 WARPKILN_INLINE void add_product(double (&sums)[4], const Prepared<double, 4>& a, Prepared<double, 2> b) {
+#if __CUDA_ARCH__ >= 900 && !defined(WARPKILN_SM80_INSTRUCTIONS)
+  // The smaller shape runs at half the rate there.
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(a.values[0]), "d"(a.values[1]), "d"(a.values[2]), "d"(a.values[3]), "d"(b.values[0]), "d"(b.values[1]));
+#else
 #pragma unroll
   for (int each = 0; each < 4; ++each) {
     asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
         : "+d"(sums[each % 2 * 2]), "+d"(sums[each % 2 * 2 + 1])
         : "d"(a.values[each]), "d"(b.values[each / 2]));
   }
+#endif
 }
 
 template <class T>

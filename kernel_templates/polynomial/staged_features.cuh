@@ -18,8 +18,9 @@ struct StagedFeatures {
   Pair pairs[PATHS][8][8];
 
   /// `rows` are the lane's two. OF_A takes the path's a times its coefficient, and else it takes its b.
-  template <bool OF_A>
-  WARPKILN_INLINE void load(const Term& term, const MATH* const (&rows)[2], int first) {
+  /// `meanwhile` runs while they are on their way.
+  template <bool OF_A, class Meanwhile>
+  WARPKILN_INLINE void load(const Term& term, const MATH* const (&rows)[2], int first, Meanwhile meanwhile) {
     const int last = (OF_A ? term.depth : term.copies) - 1;
     Pair own[PATHS][2];
 #pragma unroll
@@ -30,6 +31,7 @@ struct StagedFeatures {
       const int column = OF_A ? path.a_offset + element * path.a_stride : path.b_offset + element * path.b_stride;
       own[each / 2][each % 2] = {rows[0][column], rows[1][column]};
     }
+    meanwhile();
     __syncwarp();
 #pragma unroll
     for (int each = 0; each < 2 * PATHS; ++each) {
@@ -43,5 +45,21 @@ struct StagedFeatures {
 
   WARPKILN_INLINE Pair at(int path, int element) const { return pairs[path][element][lane_id() / 4]; }
 };
+
+template <int COUNT>
+struct PathCount {
+  static constexpr int kValue = COUNT;
+};
+
+/// Calls `visit(PathCount<N>())`, so that a loop over a term's paths has no branches. N is `paths`, or one more if that
+/// is even and less than `MOST`.
+template <int MOST, int COUNT = 1, class Visit>
+WARPKILN_INLINE void with_path_count(int paths, Visit visit) {
+  if constexpr (COUNT >= MOST) {
+    visit(PathCount<MOST>());
+  } else {
+    paths <= COUNT ? visit(PathCount<COUNT>()) : with_path_count<MOST, COUNT + 2>(paths, visit);
+  }
+}
 
 }  // namespace warpkiln::dense

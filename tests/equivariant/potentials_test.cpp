@@ -84,9 +84,13 @@ TEST_CASE("dense products run on the matrix cores, and other outputs of the same
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f32") == Strings{"narrow_product"});
   CHECK(planned_kernels("tensor_product", narrow + "dtype=f64") == Strings{"dense_product"});
   CHECK(planned_kernels("tensor_product", "paths=full dtype=f32") == Strings{"polynomial"});
-  const Strings backward = planned_kernels("tensor_product_backward", narrow + "dtype=f32");
+  const Strings backward = planned_kernels("tensor_product_backward", narrow + "dtype=f32 wants_b=0");
   CHECK(backward.front() == "narrow_product");
   CHECK(std::ranges::count(backward, "polynomial") > 0);
+  // The code for the gradient by the harmonics has the products that the gradient by the features needs.
+  CHECK(std::ranges::count(planned_kernels("tensor_product_backward", narrow + "dtype=f32"), "narrow_product") == 0);
+  const std::string few_elements = "paths=full b_irreps=10x0e shared_weight=1 dtype=f32";
+  CHECK(std::ranges::count(planned_kernels("tensor_product_backward", few_elements), "b_gradient") == 1);
 }
 
 TEST_CASE("a product with a vector of elements orders its rows by that vector, in the gradient by the features too") {

@@ -9,8 +9,8 @@
 namespace warpkiln::dense {
 
 constexpr int kRows = 64;
-constexpr int kStrips = 4;  // Of 8 columns.
-constexpr int kSteps = 2;   // Of 8 depths, of which a lane has two neighbours.
+constexpr int kStrips = WIDTH < 32 ? ceil_div(WIDTH, 8) : 4;  // Of 8 columns.
+constexpr int kSteps = 2;                                     // Of 8 depths, of which a lane has two neighbours.
 constexpr int kCopies = 8;
 
 using Staged = Prepared<MATH, 2>[kCopies][kSteps][kStrips][32];
@@ -43,29 +43,49 @@ WARPKILN_INLINE void stage_weights(Staged& staged, const Term& term, const MATH*
 struct Features {
   MATH values[MOST_PATHS][kSteps][4];
 
+  /// Past the term's paths they are zero.
   WARPKILN_INLINE Features(const Term& term, const MATH* const (&a)[2], int first_k) {
 #pragma unroll
     for (int index = 0; index < MOST_PATHS; ++index) {
-      if (term.first_path + index == term.end_path) break;
-      const Path& path = kPaths[term.first_path + index];
+      const Path& path = kPaths[min(term.first_path + index, term.end_path - 1)];
 #pragma unroll
       for (int each = 0; each < 4 * kSteps; ++each) {
         const int k = first_k + each / 4 * 8 + lane_id() % 4 * 2 + each / 2 % 2;
+        const bool exists = k < term.depth && term.first_path + index < term.end_path;
         values[index][each / 4][each % 4] =
-            k < term.depth ? path.coefficient * a[each % 2][path.a_offset + k * path.a_stride] : 0;
+            exists ? path.coefficient * a[each % 2][path.a_offset + k * path.a_stride] : 0;
       }
     }
   }
+};
 
-  WARPKILN_INLINE void mix(MATH (&mixed)[kSteps][4], const Term& term, const StagedFeatures<MOST_PATHS>& b,
-                           int copy) const {
+/// Adds one staged chunk of copies to `sums`.
+struct AddChunk {
+  MATH (&sums)[kStrips][4];
+  const Features& features;
+  const Staged& staged;
+  const StagedFeatures<MOST_PATHS>& b;
+  int paths;
+
+  template <int COUNT>
+  WARPKILN_INLINE void operator()(PathCount<COUNT> /*paths*/) const {
+#pragma unroll(COUNT <= 3 ? 2 : 1)
+    for (int copy = 0; copy < kCopies; ++copy) {
+      MATH mixed[kSteps][4] = {};
 #pragma unroll
-    for (int index = 0; index < MOST_PATHS; ++index) {
-      if (term.first_path + index == term.end_path) break;
-      const auto factor = b.at(index, copy);
+      for (int index = 0; index < COUNT; ++index) {
+        const auto factor = b.at(index < COUNT - 1 ? index : paths - 1, copy);
 #pragma unroll
-      for (int each = 0; each < 4 * kSteps; ++each)
-        mixed[each / 4][each % 4] += factor.of_row[each % 2] * values[index][each / 4][each % 4];
+        for (int each = 0; each < 4 * kSteps; ++each)
+          mixed[each / 4][each % 4] += factor.of_row[each % 2] * features.values[index][each / 4][each % 4];
+      }
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const auto left = prepare(mixed[step]);
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          add_product(sums[strip], left, staged[copy][step][strip][own_place_in_tile()]);
+      }
     }
   }
 };
@@ -95,22 +115,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     for (int first_k = 0; first_k < term.depth; first_k += 8 * kSteps) {
       const Features features(term, own_a, first_k);
       for (int first_copy = slice * kCopies; first_copy < term.copies; first_copy += slices * kCopies) {
-        factors.load<false>(term, own_b, first_copy);
-        stage_weights(staged, term, matrix, first_k, first_copy, tile.count);
+        factors.load<false>(term, own_b, first_copy,
+                            [&] { stage_weights(staged, term, matrix, first_k, first_copy, tile.count); });
         // Summing a chunk apart keeps the rounding of so long a sum small.
         MATH of_chunk[kStrips][4] = {};
-#pragma unroll 1
-        for (int copy = 0; copy < min(kCopies, term.copies - first_copy); ++copy) {
-          MATH mixed[kSteps][4] = {};
-          features.mix(mixed, term, factors, copy);
-#pragma unroll
-          for (int step = 0; step < kSteps; ++step) {
-            const auto left = prepare(mixed[step]);
-#pragma unroll
-            for (int strip = 0; strip < kStrips; ++strip)
-              add_product(of_chunk[strip], left, staged[copy][step][strip][own_place_in_tile()]);
-          }
-        }
+        const int paths = term.end_path - term.first_path;
+        with_path_count<MOST_PATHS>(paths, AddChunk{of_chunk, features, staged, factors, paths});
 #pragma unroll
         for (int each = 0; each < 4 * kStrips; ++each) sums[each / 4][each % 4] += of_chunk[each / 4][each % 4];
       }

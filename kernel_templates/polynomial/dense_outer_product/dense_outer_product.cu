@@ -2,6 +2,7 @@
 //
 // The paths are summed before the product, so all components of an irrep cost the matrix cores what one does. A block
 // makes 8 u, up to 96 v and 16 w, with a warp for each u. The rows are the product's depth.
+#include "device/piece.cuh"
 #include "polynomial/dense_multiply.cuh"
 #include "polynomial/outer_terms.cuh"
 #include "polynomial/spans.cuh"
@@ -55,6 +56,13 @@ WARPKILN_INLINE void mix(MATH (&mixed)[kSteps][4], MATH coefficient, const MATH*
     mixed[each / 4][each % 4] += coefficient * values[each / 2][2] * values[each / 2][each % 2];
 }
 
+template <int COUNT>
+WARPKILN_INLINE void prefetch_run(const MATH* row, const Strided& segment, int first, int size) {
+#pragma unroll
+  for (int at = 0; at < COUNT; at += 32 / sizeof(MATH))
+    prefetch_to_l1(row + segment.offset + min(first + at, size - 1) * segment.stride);
+}
+
 }  // namespace warpkiln::dense
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
@@ -68,8 +76,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
   const int tile = blockIdx.x % TILES - matrix.first_tile;
   const int across = ceil_div(matrix.width, kColumns);
   const int down = ceil_div(matrix.height, kHeight);
-  const int w = tile % across * kColumns + lane_id() / 4;
-  const int u = tile / across % down * kHeight + warp_id();
+  const int first_w = tile % across * kColumns;
+  const int first_u = tile / across % down * kHeight;
+  const int w = first_w + lane_id() / 4;
+  const int u = first_u + warp_id();
+  const int own_path = matrix.first_path + warp_id();  // Whose next rows this warp brings into L1.
   const int first_copy = tile / across / down * kCopies;
   const i64 length = (rows + slices - 1) / slices;
   const i64 end_row = min(rows, (slice + 1) * length);
@@ -90,6 +101,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
     if (dense == 0) continue;
     stage_b(staged, b + first * b_stride + of_b.offset + first_copy * of_b.stride, b_stride, of_b.stride,
             matrix.copies - first_copy, dense);
+    if (const i64 row = first + kRows + lane_id(); row < end_row && own_path < matrix.end_path) {
+      const OuterPath& path = kPaths[own_path];
+      prefetch_run<kHeight>(left + row * left_stride, path.left, first_u, matrix.height);
+      prefetch_run<kColumns>(right + row * right_stride, path.right, first_w, matrix.width);
+    }
     const int own = lane_id() % 4 * 2;
     MATH mixed[kSteps][4] = {};
 #pragma unroll 1

@@ -56,6 +56,30 @@ struct Factors {
   }
 };
 
+/// Adds one staged chunk to the sums of a group's segments. A member too many sums what is not stored.
+struct AddChunk {
+  MATH (&sums)[MEMBERS][2][4];
+  const Factors& factors;
+  const Staged* staged;
+  const StagedFeatures<MEMBERS>& features;
+
+  template <int COUNT>
+  WARPKILN_INLINE void operator()(PathCount<COUNT> /*members*/) const {
+#pragma unroll(sizeof(MATH) == 4 ? 1 : COUNT <= 3 ? 4 : COUNT <= 5 ? 2 : 1)
+    for (int k = 0; k < kDepths; ++k) {
+      MATH weights[2][4] = {};
+      factors.weigh(weights, staged + k * kDepthPitch);
+#pragma unroll
+      for (int member = 0; member < COUNT; ++member) {
+        const auto left = features.at(member, k);
+#pragma unroll
+        for (int each = 0; each < 8; ++each)
+          sums[member][each / 4][each % 4] += left.of_row[each / 2 % 2] * weights[each / 4][each % 4];
+      }
+    }
+  }
+};
+
 }  // namespace warpkiln::dense
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
@@ -91,21 +115,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
       const MATH* matrix =
           weight + term.offset + i64{first_copy} * term.copy_step + i64{first_column} * term.column_step;
 #pragma unroll 1
-      for (int k = 0; k < term.depth; ++k) {
-        if (k % kDepths == 0) {
-          features.load<true>(term, own_a, k);
-          stage_weights(staged, term, matrix, k, term.copies - first_copy, columns);
-        }
-        MATH weights[2][4] = {};
-        factors.weigh(weights, staged + k % kDepths * kDepthPitch);
-#pragma unroll
-        for (int member = 0; member < MEMBERS; ++member) {
-          if (member == members) break;
-          const auto left = features.at(member, k % kDepths);
-#pragma unroll
-          for (int each = 0; each < 8; ++each)
-            sums[member][each / 4][each % 4] += left.of_row[each / 2 % 2] * weights[each / 4][each % 4];
-        }
+      for (int k = 0; k < term.depth; k += kDepths) {
+        features.load<true>(term, own_a, k,
+                            [&] { stage_weights(staged, term, matrix, k, term.copies - first_copy, columns); });
+        with_path_count<MEMBERS>(members, AddChunk{sums, factors, staged, features});
       }
     }
   }

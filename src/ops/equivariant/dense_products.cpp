@@ -255,6 +255,18 @@ class DenseLaunch {
   std::vector<dense::Terms> terms_;  // For each segment of out.
 };
 
+/// The gradient by a vector of elements may be narrower than other outputs, since its sums are so long.
+bool fills_tiles(const Product& product, const DenseForm& form) {
+  const auto is_wide = [&](const std::string& modes) {
+    return !modes.empty() && extent_of(product, modes[0]) >= dense::kNarrowest;
+  };
+  const std::string& of_out = product.output.modes;
+  const bool has_long_sums =
+      form.b && is_wide(product.inputs[*form.b].modes) && is_middle(of_out, product.inputs[form.weight].modes);
+  return is_wide(product.inputs[form.a].modes) &&
+         (is_wide(of_out) || (has_long_sums && extent_of(product, of_out[0]) > dense::kFewCopies));
+}
+
 /// None if the output is not dense, or too narrow to gain.
 std::vector<DenseLaunch> launches_for(const PolynomialCall& call, const Operand& out) {
   const Polynomial& polynomial = call.polynomial;
@@ -273,15 +285,27 @@ std::vector<DenseLaunch> launches_for(const PolynomialCall& call, const Operand&
     if (!fits(a) || !fits(weight) || (b != nullptr && !fits(*b))) return {};
     const auto known = std::ranges::find_if(launches, [&](const auto& each) { return each.reads(a, weight, b); });
     (known != launches.end() ? *known : launches.emplace_back(out, a, weight, b)).add(product, *form);
-    gains = gains || std::min(extent_of(product, product.output.modes[0]),
-                              extent_of(product, product.inputs[form->a].modes[0])) >= dense::kNarrowest;
+    gains = gains || fills_tiles(product, *form);
   }
   return gains ? launches : std::vector<DenseLaunch>();
+}
+
+/// Whether generated code must multiply by the weights for another output's rows, as for the gradient by harmonics. It
+/// then gets a narrow output from the same products for less than a launch of its own costs.
+bool generates_products(const PolynomialCall& call) {
+  const Polynomial& polynomial = call.polynomial;
+  return std::ranges::any_of(polynomial.products, [&](const Product& product) {
+    const Operand& out = polynomial.outputs[product.output.operand];
+    const auto is_weight = [&](const auto& factor) { return !dense::is_batched(polynomial.inputs[factor.operand]); };
+    return dense::is_batched(out) && std::ranges::any_of(product.inputs, is_weight) && launches_for(call, out).empty();
+  });
 }
 
 /// Returns whether it did.
 bool plan_dense_output(PlanBuilder& builder, const PolynomialCall& call, const Operand& out) {
   const std::vector<DenseLaunch> launches = launches_for(call, out);
+  const auto is_narrow = [&](const DenseLaunch& each) { return each.is_narrow(call) && each.b_width() > 0; };
+  if (std::ranges::all_of(launches, is_narrow) && generates_products(call)) return false;
   std::vector<Params> statics;
   for (const DenseLaunch& each : launches) {
     std::optional<Params> own = each.statics(call, call.accumulates || !statics.empty());

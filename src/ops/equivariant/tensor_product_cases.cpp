@@ -78,6 +78,7 @@ std::vector<OpCase> dense_cases() {
       with(full, "a_irreps=21x0e+16x1o+9x1o+16x4e b_irreps=101x0e out_irreps=40x1o+19x4e+8x2e rows=70 dtype=f32"),
       with(full,
            "a_irreps=64x0e+32x2e b_irreps=32x0e out_irreps=70x0e+32x2e rows=1100 dtype=f32 layout=ir_mul accumulate=1"),
+      with(full, "a_irreps=40x0e+16x2e b_irreps=10x0e out_irreps=16x0e+24x2e rows=77 dtype=f32"),
       with(full, "a_irreps=24x3o+16x2e b_irreps=40x0e out_irreps=17x3o+32x2e rows=90 dtype=f64"),
       with("a_irreps=70x0e+64x1o+8x2e out_irreps=66x0e+80x1o paths=linear shared_weight=1 ", "rows=700 dtype=f32"),
   });
