@@ -67,7 +67,8 @@ class Feeder {
   template <class L>
   WARPKILN_INLINE void feed(u32 item, u32 makers) {
     const AttentionSize& size = in_.size;
-    u32 number = item - (L::kTiles > 1 ? 0 : count<Wide>());
+    // Backwards, since L2 still has the last rows that were made, and the next launch begins with the first.
+    u32 number = count<Wide>() + (L::kTiles > 1 ? 0 : count<Narrow>()) - 1 - item;
     const int first_query = take_index(number, tile_groups<L>()) * L::kTiles * kWarpgroupRows +
                             (L::kTiles > 1 ? 0 : tile_groups<Wide>() * Shape::kOwn);
     const int head = take_index(number, size.heads);

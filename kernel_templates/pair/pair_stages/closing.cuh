@@ -130,12 +130,14 @@ struct Closing {
       Sums<COLUMNS> results;
       weights.multiply<RowTile>(results, normed.steps);
       open_gates(results, tile);
+      // Seeming to depend on the product, the residual is not unpacked, and so waited for, before that starts.
+      const u32 zero = __float_as_uint(results[0]) & blockIdx.y;
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         const Piece<T> own = waiting(tile, piece);
 #pragma unroll
         for (int index = piece * kSize; index < (piece + 1) * kSize; ++index)
-          results[index] = fmaf(results[index], own[index % kSize], RESIDUAL ? out.loaded(index) : 0.0F);
+          results[index] = fmaf(results[index], own[index % kSize], RESIDUAL ? out.loaded(index, zero) : 0.0F);
       }
       out.store(y, results);
     }
