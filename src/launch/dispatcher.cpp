@@ -25,11 +25,19 @@ bool same_kernels(const ReadyPlan& left, const ReadyPlan& right) {
          std::equal(left.plan.steps.begin(), left.plan.steps.end(), right.plan.steps.begin(), same_inputs);
 }
 
+/// An op that can do without atomics does so where they are forbidden.
+Problem under_settings(Problem problem, const Settings& settings) {
+  const auto choice = problem.statics.find("deterministic");
+  const bool is_op = dynamic_cast<const OpDefinition*>(problem.definition.get()) != nullptr;
+  if (settings.reproducible && is_op && choice != problem.statics.end()) choice->second = true;
+  return problem;
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<Engine> engine, Problem problem)
     : engine_(engine->shared_from_this()),  // Not the host's handle, since tasks hold dispatchers.
-      problem_(std::move(problem)),
+      problem_(under_settings(std::move(problem), engine->settings())),
       selector_(problem_) {}
 
 Dispatcher::Cell& Dispatcher::cell(const Device& device, std::size_t index) {

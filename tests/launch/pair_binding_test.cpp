@@ -131,6 +131,18 @@ TEST_CASE_METHOD(PairBinding, "tensors and attributes that do not go together ar
   CHECK_THAT(complaint(op, with(module_tensors(), {tensor("z", {2, 5, 6, 8})})), has("U = V"));
 }
 
+TEST_CASE_METHOD(Sandbox, "WARPKILN_REPRODUCIBLE gives the attention's backward its sums without atomics") {
+  const Tensors tensors = with(without(attention_tensors(), "o"),
+                               {tensor("grad_o", {1, 3, 4, 5, 32}), tensor("grad_bias", {1, 1, 4, 5, 7})});
+  const auto workspace = [&](const Params& attributes) {
+    return Runtime(options()).op("triangle_attention_backward", attributes).bind(nullptr, tensors).workspace_bytes();
+  };
+  const std::size_t repeatable = workspace({{"deterministic", true}});
+  CHECK(workspace({}) != repeatable);
+  const ScopedEnvironment pinned("WARPKILN_REPRODUCIBLE", "1");
+  CHECK(workspace({}) == repeatable);
+}
+
 TEST_CASE_METHOD(PairBinding, "a backward refuses a gradient without its input, and half of what was saved") {
   const Tensors tensors = with(attention_tensors(), {tensor("grad_o", {1, 3, 4, 5, 32})});
   CHECK_THAT(complaint("triangle_attention_backward", tensors), has("give o and statistics together"));

@@ -20,6 +20,7 @@ struct TrainingPlan {
     slots[kSmCountSlot] = 132;
     const Plan plan = plan_for(problem, slots, {{sm}, TuningBook()});
     workspace = place_buffers(plan.buffers, slots).scratch;
+    has_atomics = !plan.atomics_remedy.empty();
     for (const Step& step : plan.steps) {
       kernels.push_back(step.recipe.label.name);
       if (step.space.statics().contains("PASS")) passes.push_back(text_of(step.space.statics(), "PASS"));
@@ -31,6 +32,7 @@ struct TrainingPlan {
   Strings kernels;
   Strings passes;
   std::size_t workspace = 0;
+  bool has_atomics = false;
 };
 
 TEST_CASE("a training forward of the triangle attention stays on the fast kernels") {
@@ -65,6 +67,15 @@ TEST_CASE("the attention's backward makes two passes where they fit, and otherwi
   CHECK(TrainingPlan(op, {{"D", 64}}).passes == three);
   CHECK(TrainingPlan(op, {{"dtype", f32}}).passes == three);
   CHECK(TrainingPlan(op, {}, 80).passes == three);
+}
+
+TEST_CASE("only the shared sums of the attention's bias need atomics") {
+  for (const std::string op : {"triangle_attention_backward", "triangle_attention_block_backward"}) {
+    CHECK(TrainingPlan(op, {}).has_atomics);
+    CHECK_FALSE(TrainingPlan(op, {{"deterministic", true}}).has_atomics);
+    CHECK_FALSE(TrainingPlan(op, {}, 80).has_atomics);
+  }
+  CHECK_FALSE(TrainingPlan("triangle_attention_backward", {{"wants_bias", false}}).has_atomics);
 }
 
 TEST_CASE("the fused backward of triangle_multiply needs fewer than seven pair tensors") {

@@ -11,6 +11,7 @@ WARPKILN_INLINE void to_logit_gradients(typename S::Logits& sums, typename S::Lo
                                         const typename S::Logits& bias, float scale, const TileMask<S>& mask,
                                         const QueryStatistics (&queries)[2]) {
   mask.add_terms(sums, scale, bias);
+  shift_logits<S>(sums, queries);
   weigh_logits<S>(sums, grads, queries);
   mask.replace_masked(grads, 0);
   mask.replace_absent(grads, 0);

@@ -26,15 +26,21 @@ struct AttentionGradients {
   Heads<T> second;  // grad_v
 };
 
-/// For a warp that owns queries: turns `logits` into p times the softmax's sum, and `grads` from grad_o v^T into
-/// grad_t.
+/// For a warp that owns queries.
+template <class S>
+WARPKILN_INLINE void shift_logits(typename S::Logits& logits, const QueryStatistics (&queries)[2]) {
+#pragma unroll
+  for (int index = 0; index < S::kTile / 2; ++index) logits[index] -= queries[half_of_sum(index)].maximum;
+}
+
+/// Turns those `logits` into p times the softmax's sum, and `grads` from grad_o v^T into grad_t.
 template <class S>
 WARPKILN_INLINE void weigh_logits(typename S::Logits& logits, typename S::Logits& grads,
                                   const QueryStatistics (&queries)[2]) {
 #pragma unroll
   for (int index = 0; index < S::kTile / 2; ++index) {
     const QueryStatistics& query = queries[half_of_sum(index)];
-    logits[index] = fast_exp2(logits[index] - query.maximum);
+    logits[index] = fast_exp2(logits[index]);
     grads[index] = logits[index] * fmaf(grads[index], query.share, -query.shared_delta);
   }
 }
@@ -107,13 +113,12 @@ struct QueryRow {
     float correction[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const QueryStatistics& query = queries[half];
+      QueryStatistics& query = queries[half];
       const float missing = quad_sum(shortfall[half]);
       const float exact = delta[half] + missing;
       correction[half] = -missing * query.share;
-      if (own.exists(half) && lane_id() % 4 == 0) {
-        gradients.statistics[own.query(inputs.size, half)] = {query.maximum, query.share, exact, query.share * exact};
-      }
+      query = {query.maximum, query.share, exact, query.share * exact};
+      if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[own.query(inputs.size, half)] = query;
     }
 #pragma unroll
     for (int index = 0; index < S::kPadded / 2; ++index) {
@@ -174,12 +179,16 @@ struct KeyRow {
     Product::template start<true>(grad_k, grad_logits, q, true);
   }
 
-  WARPKILN_INLINE void close(const OwnTokens<S>& own, float scale, const AttentionGradients<S>& gradients) {
+  WARPKILN_INLINE void finish(float scale) {
 #pragma unroll
     for (int index = 0; index < S::kPadded / 2; ++index) {
       grad_k[index] = kept[half_of_sum(index)] ? scale * grad_k[index] : 0.0F;
       grad_v[index] = present[half_of_sum(index)] ? grad_v[index] : 0.0F;
     }
+  }
+
+  WARPKILN_INLINE void close(const OwnTokens<S>& own, float scale, const AttentionGradients<S>& gradients) {
+    finish(scale);
     if (gradients.first.data != nullptr) own.store(gradients.first, grad_k);
     if (gradients.second.data != nullptr) own.store(gradients.second, grad_v);
   }

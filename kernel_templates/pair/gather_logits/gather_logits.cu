@@ -1,6 +1,7 @@
 // The gradient of a pair bias's projection: the sum of `parts` tensors [layer, batch, head, u, v], and of one more if
 // it is given. With ROWS it is written as [batch, u, v, column], padded with zeros; otherwise as [batch, column, u, v].
 // A thread takes 16 bytes' worth of columns of one pair.
+#include "device/attention/bias_sums.cuh"
 #include "device/launch_order.cuh"
 #include "device/piece.cuh"
 #include "device/row_grid.cuh"
@@ -50,7 +51,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     own.add(sums, extra + place.offset({extra_batch_stride, extra_outer_stride, extra_inner_stride}),
             extra_layer_stride, extra_head_stride);
   }
-  source += place.offset({batch_stride, outer_stride, inner_stride});
+  source += RUNNING_SUMS ? place.batch * batch_stride + RunningSums::place_of(place.outer, place.inner, outer)
+                         : place.offset({batch_stride, outer_stride, inner_stride});
 #pragma unroll 2
   for (int part = 0; part < parts; ++part) own.add(sums, source + part * part_stride, layer_stride, head_stride);
 

@@ -99,6 +99,8 @@ class Derivative:
 
         arguments = dict(zip(self._inputs + self._saved, ctx.saved_tensors, strict=False))
         arguments |= {name: value for name, value in ctx.keywords.items() if name in self._attributes}
+        if "deterministic" in self._attributes and torch.are_deterministic_algorithms_enabled():
+            arguments["deterministic"] = True
         for name, gradient in incoming.items():
             if gradient is None and f"grad_{name}" in self._required:
                 shape, dtype = ctx.forms[name]

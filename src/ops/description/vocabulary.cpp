@@ -78,6 +78,10 @@ ParamSpec inf_param() {
   return {.name = "inf", .kind = Kind::real, .doc = "Subtracted from masked logits", .fallback = 1e6, .min = 0};
 }
 
+ParamSpec deterministic_param() {
+  return flag("deterministic", "The backward sums the bias's gradient without atomics, so its bits repeat");
+}
+
 ParamSpec scale_param() {
   return {.name = "scale", .kind = Kind::real, .doc = "Multiplies q k; auto is 1 / sqrt(D)", .fallback = "auto"};
 }

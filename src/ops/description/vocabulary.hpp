@@ -24,6 +24,7 @@ ParamSpec bias_dtype_param();
 ParamSpec eps_param();
 ParamSpec inf_param();
 ParamSpec scale_param();
+ParamSpec deterministic_param();
 ParamSpec residual_param();
 /// The flag of an optional tensor that a problem on the command line has unless it says otherwise.
 ParamSpec usually_given(const std::string& tensor, Params unless = {});

@@ -133,13 +133,23 @@ void Attention::forward(PlanBuilder& builder, const Outputs& outputs) {
   builder.launch("attention", statics, arguments);
 }
 
-Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
+LogitGradients Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
   pack_mask(builder, usual_form(*this));
   const bool two_passes = suits_two_passes(builder, *this);
-  const Expr matrices = batch * builder.size("H");
-  Parts parts{row_slices(builder, *this, two_passes), matrices * queries * round_up(keys, 8)};
+  const bool sums_with_keys = two_passes && gradients.wants_bias;
+  const bool shares_sums = sums_with_keys && !flag_of(builder.statics(), "deterministic");
+  if (shares_sums) builder.note_atomics("set the parameter deterministic");
+  const Expr heads = builder.size("H");
+  const Expr matrices = batch * heads;
+  const Exprs padded{batch, heads, shares_sums ? round_up(queries, 64) : queries,
+                     round_up(keys, shares_sums ? kKeysOfBlock : 8)};
+  // With no rows nothing is launched, and so nothing is cleared.
+  Parts parts{shares_sums ? min(rows, 1) : row_slices(builder, *this, two_passes), product(padded)};
   if (gradients.wants_bias) parts.reserve(builder);
-  const Address query_statistics = builder.buffer(f32, 4 * query_count(builder, *this));
+  // Two passes also keep them in a second form, and a word that says whether 64 queries have that.
+  const Expr folded_words = 4 * query_count(builder, *this) + matrices * rows * ceil_div(queries, 64);
+  const Address query_statistics =
+      builder.buffer(f32, 4 * query_count(builder, *this) + (two_passes ? folded_words : 0));
 
   Arguments arguments = common_arguments(builder, *this);
   bind_heads(arguments, "o", gradients.o);
@@ -147,28 +157,31 @@ Parts Attention::backward(PlanBuilder& builder, const Gradients& gradients) {
   arguments.insert({{"saved", gradients.statistics},
                     {"statistics", query_statistics},
                     {"statistics_map", query_statistics},
-                    {"running_sums", Address()},
+                    {"running_sums", shares_sums ? parts.address : Address()},
                     {"slices", parts.slices}});
   const auto pass = [&](const std::string& name, const Strided& first, const Strided& second) {
     Params statics = common_statics(builder, *this);
     statics["PASS"] = name;
     if (two_passes) statics.erase("WGMMA");
+    if (name == "keys_and_bias") statics["REPEATABLE"] = !shares_sums;
     arguments["new_statistics"] = name == "queries" ? query_statistics : Address();
-    arguments["parts"] = name.ends_with("bias") ? parts.address : Address();
+    arguments["parts"] = name.ends_with("bias") && !shares_sums ? parts.address : Address();
     bind_heads(arguments, "first", first);
     bind_heads(arguments, "second", second);
     builder.launch(two_passes ? "attention_backward_hopper" : "attention_backward", statics, arguments);
   };
   pass("queries", gradients.grad_q, {});
-  if (two_passes && gradients.wants_bias) {
+  if (sums_with_keys && !shares_sums) {
     arguments["running_sums"] =
         builder.buffer(f32, parts.slices * matrices * round_up(keys, kKeysOfBlock) * round_up(queries, 64));
-    pass("keys_and_bias", gradients.grad_k, gradients.grad_v);
-    return parts;
   }
-  if (gradients.grad_k.address || gradients.grad_v.address) pass("keys", gradients.grad_k, gradients.grad_v);
-  if (gradients.wants_bias) pass("bias", {}, {});
-  return parts;
+  if (sums_with_keys || gradients.grad_k.address || gradients.grad_v.address)
+    pass(sums_with_keys ? "keys_and_bias" : "keys", gradients.grad_k, gradients.grad_v);
+  if (gradients.wants_bias && !two_passes) pass("bias", {}, {});
+  return {.logits = as_logits(View::contiguous(parts.address, padded)),
+          .parts = parts.slices,
+          .part_stride = parts.width,
+          .are_running_sums = shares_sums};
 }
 
 }  // namespace warpkiln::detail

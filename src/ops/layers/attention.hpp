@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ops/layers/products.hpp"
+#include "ops/layers/pair_projection.hpp"
 #include "ops/layers/views.hpp"
 
 namespace warpkiln::detail {
@@ -51,8 +51,8 @@ struct Attention {
   Outputs outputs_for_backward(PlanBuilder& builder, const Strided& o) const;
 
   void forward(PlanBuilder& builder, const Outputs& outputs);
-  /// Returns the parts of the bias's gradient, each [batch, head, query, key] with the keys padded to a multiple of 8.
-  Parts backward(PlanBuilder& builder, const Gradients& gradients);
+  /// Returns the gradient of the bias, which is yet to be gathered.
+  LogitGradients backward(PlanBuilder& builder, const Gradients& gradients);
 
  private:
   void pack_mask(PlanBuilder& builder, const std::string& form);

@@ -87,11 +87,6 @@ void spread_logits(PlanBuilder& builder, const RowGrid& grid, const LogitOutputs
   launch_writer(builder, "spread_logits", {}, arguments, outputs, layers);
 }
 
-LogitGradients LogitGradients::of(const OpScope& scope, const RowGrid& grid, const Parts& parts) {
-  const Exprs shape{grid.batch, scope.size("H"), grid.outer, round_up(grid.inner, 8)};
-  return {as_logits(View::contiguous(parts.address, shape)), parts.slices, parts.width};
-}
-
 void LogitGradients::gather(PlanBuilder& builder, const RowGrid& grid, const RowView& out, std::int64_t layers) const {
   Arguments arguments = grid_arguments(grid);
   arguments.insert({{"out", out.address},
@@ -105,7 +100,11 @@ void LogitGradients::gather(PlanBuilder& builder, const RowGrid& grid, const Row
   bind_logits(arguments, "", logits);
   bind_logits(arguments, "extra", extra);
   builder.launch("gather_logits",
-                 {{"T", out.address.dtype()}, {"SOURCE_T", logits.address.dtype()}, {"ROWS", !out.turned}}, arguments);
+                 {{"T", out.address.dtype()},
+                  {"SOURCE_T", logits.address.dtype()},
+                  {"ROWS", !out.turned},
+                  {"RUNNING_SUMS", are_running_sums}},
+                 arguments);
 }
 
 PairProjection::PairProjection(WeightPacker& packer, const Weight& weight, const Norm& norm)

@@ -37,9 +37,8 @@ struct LogitGradients {
   Expr parts;
   Expr part_stride;
   Strided extra{};
+  bool are_running_sums = false;  // Each head then lies in the order in which attention's backward sums it.
 
-  /// From what `Attention::backward` returns.
-  static LogitGradients of(const OpScope& scope, const RowGrid& grid, const Parts& parts);
   /// Into `out`, as its dtype. Unless that is turned, each row is padded with zeros to a multiple of 16 columns.
   void gather(PlanBuilder& builder, const RowGrid& grid, const RowView& out, std::int64_t layers = 1) const;
 };

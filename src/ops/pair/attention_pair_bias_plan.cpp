@@ -63,8 +63,7 @@ class AttentionPairBias {
     const Norm pair_norm = norm(true, "z_norm_");
     std::optional<PairProjectionBackward> projection;
     if (bias_) projection.emplace(packer_, "w_z", "b_z", pair_norm);
-    const auto take = [&](const Parts& parts, const Operand& /*grads*/) {
-      LogitGradients gradients = LogitGradients::of(builder_, grid_, parts);
+    const auto take = [&](LogitGradients gradients, const Operand& /*grads*/) {
       gradients.extra = as_logits(builder_.given("grad_projection"));
       if (projection) return projection->run(builder_, grid_, {z_.address, z_.strides}, gradients, grad_z);
       gradients.gather(builder_, grid_, heads_last(builder_.given("grad_z")));

@@ -237,10 +237,10 @@ void GatedAttention::backward(PlanBuilder& builder, WeightPacker& packer, const 
     if (projects(builder)) return heads_of(grads[part]);
     return as_samples(builder.given(name), attention.rows);
   };
-  const Parts parts =
+  const LogitGradients of_bias =
       attention.backward(builder, {attended.o, attended.statistics, heads_of(grad_o), gradient(0, "grad_q"),
                                    gradient(1, "grad_k"), gradient(2, "grad_v"), bias.wanted});
-  if (bias.wanted) bias.take(parts, grads[gate + 1]);
+  if (bias.wanted) bias.take(of_bias, grads[gate + 1]);
   for (std::size_t part = 0; part < 2; ++part) {
     HeadNorm head_norm(builder, *this, part);
     if (part == 1 && projects(builder) && !norms_each_head) take_key_biases(builder, head_norm, layers[part], totals);

@@ -41,8 +41,8 @@ struct GatedAttention {
     bool wanted = true;
     /// If the bias is a projection of n, that layer. Its gradient then travels with those of the others.
     std::string weight{};
-    /// Takes the parts, and where that layer's gradient goes.
-    std::function<void(const Parts&, const Operand&)> take{};
+    /// Takes the gradient of the bias, and where that layer's goes.
+    std::function<void(LogitGradients, const Operand&)> take{};
   };
   /// Writes the wanted gradients of the weights, of `grad_x` unless it is null, and of q, k and v if they are given.
   void backward(PlanBuilder& builder, WeightPacker& packer, const std::function<Strided()>& make_bias,

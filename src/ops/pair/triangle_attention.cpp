@@ -122,6 +122,8 @@ OpDescription::Cases cases() {
   // Several slices of the rows for the bias's gradient, each with several groups of rows, the last of them short.
   append(small, listed_cases({"Q=150 N=43 K=140 H=2", "Q=70 N=27 K=260 H=1 B=2 D=24 has_lengths=true dtype=f16",
                               "Q=97 N=35 K=33 H=3 D=16 has_mask=false bias_dtype=f32"}));
+  append(small, listed_cases({"Q=150 N=43 K=140 H=2 deterministic=true",
+                              "Q=97 N=35 K=33 B=2 H=3 D=16 has_lengths=true bias_dtype=f32 deterministic=true"}));
   append(small,
          listed_cases({"Q=130 N=9 has_statistics=true lse_statistics=true",
                        "Q=70 N=5 dtype=f16 has_lengths=true has_lse=true has_statistics=true lse_statistics=true"}));
@@ -144,7 +146,7 @@ OpDescription describe() {
   return {.name = "triangle_attention",
           .summary = "o = softmax(scale * q k + bias) v for each row, with one bias for all rows",
           .statics = with_common_statics(
-              {heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(),
+              {heads_param(4), head_size_param(32), bias_dtype_param(), scale_param(), deterministic_param(),
                flag("lse_statistics", "statistics holds the log-sum-exp and what its rounding lost, which is faster"),
                flag("has_lengths", "lengths is given"), usually_given("mask", {{"has_lengths", true}})},
               {"weight_dtype"}),

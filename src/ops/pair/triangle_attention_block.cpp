@@ -141,9 +141,10 @@ OpDescription::Cases cases() {
                               "L=50 C=120 H=1 D=8 dtype=f16 residual=true backend=portable"}));
   // Training, on the fused path and off it.
   for (const std::string problem :
-       {"L=136 residual=true", "L=67 B=2 node=ending has_b_g=true has_b_o=true", "L=72 dtype=f16 has_mask=false",
-        "L=35 C=72 H=5 D=24 backend=portable", "L=40 dtype=f32 precision=bf16 weight_dtype=bf16 residual=true",
-        "L=21 dtype=f32", "L=33 D=16 norm_qk=true has_q_norm_weight=true node=ending", "L=19 C=256 H=4 D=64", "L=0"}) {
+       {"L=136 residual=true", "L=70 deterministic=true", "L=67 B=2 node=ending has_b_g=true has_b_o=true",
+        "L=72 dtype=f16 has_mask=false", "L=35 C=72 H=5 D=24 backend=portable",
+        "L=40 dtype=f32 precision=bf16 weight_dtype=bf16 residual=true", "L=21 dtype=f32",
+        "L=33 D=16 norm_qk=true has_q_norm_weight=true node=ending", "L=19 C=256 H=4 D=64", "L=0"}) {
     const std::string saving =
         problem + " has_q=true has_k=true has_v=true has_bias=true has_o=true has_statistics=true";
     append(small, listed_cases({saving.c_str()}));
@@ -161,7 +162,8 @@ OpDescription describe() {
               {channel_count("C", "Channels", 128), heads_param(4), head_size_param(32),
                choice_param("node", "Attend along rows (starting) or along columns (ending)", {"starting", "ending"}),
                flag("norm_qk", "Take the RMS norm of each head of q and k"), residual_param(), scale_param(),
-               eps_param(), usually_given("mask"), usually_given("norm_weight"), usually_given("norm_bias")}),
+               deterministic_param(), eps_param(), usually_given("mask"), usually_given("norm_weight"),
+               usually_given("norm_bias")}),
           .sizes = {plain_size("B", "Batch"), token_size("L", "Tokens", 384)},
           .tensors = tensors,
           .check = check,

@@ -64,8 +64,8 @@ class AttentionBlock {
   }
 
   void backward() {
-    const auto take = [this](const Parts& parts, const Operand& grads) {
-      LogitGradients::of(builder_, grid_, parts).gather(builder_, grid_, pairs(grads));
+    const auto take = [this](const LogitGradients& of_bias, const Operand& grads) {
+      of_bias.gather(builder_, grid_, pairs(grads));
     };
     // Unless L is a multiple of 8, the rows of a saved bias are not aligned. It is small, so it is always copied.
     const auto saved_bias = [this] { return readable(builder_, "bias", false); };

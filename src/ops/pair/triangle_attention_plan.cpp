@@ -51,12 +51,12 @@ void backward(PlanBuilder& builder) {
     attention.forward(builder, saved);
   }
   const Strided grad_bias = builder.given("grad_bias");
-  const Parts parts = attention.backward(
+  const LogitGradients of_bias = attention.backward(
       builder, {saved.o, saved.statistics, readable(builder, "grad_o", builder.variant("aligned")),
                 builder.given("grad_q"), builder.given("grad_k"), builder.given("grad_v"), grad_bias.address.exists()});
   if (!grad_bias.address) return;
   const RowGrid grid{attention.batch, attention.queries, attention.keys};
-  LogitGradients::of(builder, grid, parts).gather(builder, grid, heads_last(grad_bias.axes({0, 2, 3, 4})));
+  of_bias.gather(builder, grid, heads_last(grad_bias.axes({0, 2, 3, 4})));
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ from comparing import as_list  # noqa: E402
 from model_problems import ModelProblems  # noqa: E402
 from problems import BF16, F32  # noqa: E402
 from shape_cases import SHAPE_CASES, requiring_grad  # noqa: E402
+from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 
 import warpkiln.torch as ops  # noqa: E402
 
@@ -70,7 +71,7 @@ def test_the_attention_saves_its_statistics_unasked(mode):
             graphs.append(graph)
             return torch._functorch.aot_autograd.make_boxed_func(graph)
 
-        backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=keep)
+        backend = aot_autograd(fw_compiler=keep)
         o = torch.compile(ops.triangle_attention, backend=backend, fullgraph=True)(**tensors)
         assert "statistics = True" in graphs[0].code
     else:
@@ -79,6 +80,22 @@ def test_the_attention_saves_its_statistics_unasked(mode):
     with Spy() as spy:
         o.sum().backward()
     assert {"o", "statistics"} <= spy.calls["triangle_attention_backward"].keys()
+
+
+@pytest.mark.parametrize("name", ["triangle_attention", "triangle_attention_block"])
+@pytest.mark.parametrize("mode", [False, True])
+def test_deterministic_mode_reaches_the_attentions_backward(name, mode):
+    tensors = getattr(META, name)()
+    requiring_grad(tensors)
+    with torch.device("meta"):
+        result = getattr(ops, name)(**tensors)
+    torch.use_deterministic_algorithms(mode)
+    try:
+        with Spy() as spy:
+            result.sum().backward()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert spy.keywords[f"{name}_backward"].get("deterministic", False) == mode
 
 
 def test_the_registered_attention_saves_both_or_neither():
