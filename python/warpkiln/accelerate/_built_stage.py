@@ -58,7 +58,8 @@ class BuiltStage:
                 self.refuse(f"{self._stage.network} has no place for the weight {unused[0]}")
             else:
                 self.network = network
-                self.model = self.runtime.build(network, {name: each.detach() for name, each in tensors.items()})
+                weights = {name: each.detach() if each.requires_grad else each for name, each in tensors.items()}
+                self.model = self.runtime.build(network, weights)
                 with contextlib.suppress(Unserved):
                     if example:
                         self.bind(example, borrows_plans=True)
