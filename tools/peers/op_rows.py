@@ -45,7 +45,7 @@ class Row:
         if self.op == "contraction":
             return [FLOOR, OURS, PORTABLE, CUBLAS]
         if self.suite == "pair" and self.length not in ((384,) if self.trains else PAIR_LENGTHS[self.op]):
-            return [FLOOR, OURS]
+            return [FLOOR, OURS, *[MINIWORLD] * (self.trains and self.length == 768)]
         ours = [OURS]
         if self.suite != "model" and not self.trains and self.op not in _NO_WEIGHTS:
             ours.append(PREPARED)
