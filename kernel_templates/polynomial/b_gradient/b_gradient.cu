@@ -9,8 +9,8 @@
 namespace warpkiln::dense {
 
 constexpr int kRows = 64;
-constexpr int kStrips = WIDTH < 32 ? ceil_div(WIDTH, 8) : 4;  // Of 8 columns.
-constexpr int kSteps = 2;                                     // Of 8 depths, of which a lane has two neighbours.
+constexpr int kStrips = STRIPS;  // Of 8 columns.
+constexpr int kSteps = 2;        // Of 8 depths, of which a lane has two neighbours.
 constexpr int kCopies = 8;
 
 using Staged = Prepared<MATH, 2>[kCopies][kSteps][kStrips][32];
@@ -69,7 +69,7 @@ struct AddChunk {
 
   template <int COUNT>
   WARPKILN_INLINE void operator()(PathCount<COUNT> /*paths*/) const {
-#pragma unroll(COUNT <= 3 ? 2 : 1)
+#pragma unroll(sizeof(MATH) == 8 && COUNT <= 3 ? 2 : 1)
     for (int copy = 0; copy < kCopies; ++copy) {
       MATH mixed[kSteps][4] = {};
 #pragma unroll
@@ -97,9 +97,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
                long long rows, int slices) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
-  __shared__ Staged staged;
-  __shared__ StagedFeatures<MOST_PATHS> of_warps[THREADS / 32];
-  auto& factors = of_warps[warp_id()];
+  auto& staged = shared_at<Staged>(shared_base());
+  auto& factors = (&shared_at<StagedFeatures<MOST_PATHS>>(shared_base() + sizeof(Staged)))[warp_id()];
+  static_assert(sizeof(Staged) + THREADS / 32 * sizeof(factors) == SHARED_BYTES);
   const Columns& tile = kTiles[blockIdx.x % TILES];
   const int slice = blockIdx.x / TILES % slices;
   const i64 upper_row = i64{blockIdx.x / TILES / slices} * kRows + warp_id() * 16 + lane_id() / 4;
@@ -117,12 +117,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
       for (int first_copy = slice * kCopies; first_copy < term.copies; first_copy += slices * kCopies) {
         factors.load<false>(term, own_b, first_copy,
                             [&] { stage_weights(staged, term, matrix, first_k, first_copy, tile.count); });
-        // Summing a chunk apart keeps the rounding of so long a sum small.
+        // In f32, summing a chunk apart keeps the rounding of so long a sum small.
+        constexpr bool kSumsApart = sizeof(MATH) == 4;
         MATH of_chunk[kStrips][4] = {};
         const int paths = term.end_path - term.first_path;
-        with_path_count<MOST_PATHS>(paths, AddChunk{of_chunk, features, staged, factors, paths});
+        with_path_count<MOST_PATHS>(paths, AddChunk{kSumsApart ? of_chunk : sums, features, staged, factors, paths});
 #pragma unroll
-        for (int each = 0; each < 4 * kStrips; ++each) sums[each / 4][each % 4] += of_chunk[each / 4][each % 4];
+        for (int each = 0; each < 4 * kStrips * kSumsApart; ++each)
+          sums[each / 4][each % 4] += of_chunk[each / 4][each % 4];
       }
     }
   }

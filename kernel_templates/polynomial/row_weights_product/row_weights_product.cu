@@ -87,9 +87,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AN_SM)
                         long long out_stride, long long a_stride, long long b_stride, long long rows) {
   using namespace warpkiln;
   using namespace warpkiln::dense;
-  __shared__ Staged staged[kDepths * kDepthPitch];
-  __shared__ StagedFeatures<MEMBERS> of_warps[THREADS / 32];
-  auto& features = of_warps[warp_id()];
+  auto& staged = shared_at<Staged[kDepths * kDepthPitch]>(shared_base());
+  auto& features = (&shared_at<StagedFeatures<MEMBERS>>(shared_base() + sizeof(staged)))[warp_id()];
+  static_assert(sizeof(staged) + THREADS / 32 * sizeof(features) == SHARED_BYTES);
   // Blocks that run together read the same weights.
   const u32 row_tiles = gridDim.x / (GROUPS * STRIPS);
   const Columns* group = kTiles + blockIdx.x / row_tiles / STRIPS * MEMBERS;

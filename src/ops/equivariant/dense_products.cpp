@@ -15,7 +15,6 @@ namespace {
 using namespace polynomial;
 
 constexpr std::size_t kMostPathsOfTerm = 16;  // Their factors are kept in shared memory.
-constexpr std::size_t kMostWidePaths = 4;     // The same for `b_gradient` in f64.
 
 /// out[n] += a[k] b[v] weight[k, v, n], by the positions of those factors. b may lack its mode, or be absent.
 struct DenseForm {
@@ -121,9 +120,7 @@ class DenseLaunch {
   std::optional<Params> statics(const PolynomialCall& call, bool adds) const {
     const bool narrow = is_narrow(call);
     const std::int64_t side = narrow || is_gradient_of_b(call) ? 32 : dense::kSide;
-    const std::size_t paths_of_term = !is_gradient_of_b(call) ? kMostPathsOfTerm
-                                      : call.math == f64      ? kMostWidePaths
-                                                              : dense::kMostComponents;
+    const std::size_t paths_of_term = is_gradient_of_b(call) ? dense::kMostComponents : kMostPathsOfTerm;
     Strings tiles;
     Strings terms;
     Strings paths;
