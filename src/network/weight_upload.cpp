@@ -1,5 +1,7 @@
 #include "network/weight_upload.hpp"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <deque>
 #include <future>

@@ -1,4 +1,6 @@
 // Writes a shell's completion script from the table of commands, so that the two cannot drift apart.
+#include <nlohmann/json.hpp>
+
 #include "base/fail.hpp"
 #include "commands.hpp"
 
