@@ -103,8 +103,8 @@ std::vector<Resolved> Engine::resolve(std::span<const Recipe* const> recipes, in
   const auto record_needed_files = [&] {
     for (const Recipe* recipe : recipes) {
       if (!recorder_) return;
-      recorder_->add_needed_files(*recipe->program.sources);
-      for (const Program& part : recipe->program.linked) recorder_->add_needed_files(*part.sources);
+      recorder_->add_needed_files(recipe->program);
+      for (const Program& part : recipe->program.linked) recorder_->add_needed_files(part);
     }
   };
   std::deque<Recipe> traced;

@@ -26,7 +26,7 @@ std::string record_id(const Request& request);
 /// could not give the same kernels.
 std::vector<RecordLine> record_lines(const Request& request, const std::set<std::string>& present = {});
 /// For a tree whose compiles needed more files than its scan reached.
-std::vector<RecordLine> tree_lines(const SourceSet& sources, const std::set<std::string>& present);
+std::vector<RecordLine> tree_lines(const Program& program, const std::set<std::string>& present);
 
 /// The id of one line; empty for a blank line, a comment or a line with none. Throws if it is no line of a record.
 std::string read_line_id(std::string_view line, const std::string& origin);

@@ -52,8 +52,9 @@ class LineWriter {
     return id;
   }
 
-  void add_tree(const SourceSet& sources) {
-    const RecordedTree tree = RecordedTree::of(sources);
+  void add_tree(const Program& program) {
+    const SourceSet& sources = *program.sources;
+    const RecordedTree tree = RecordedTree::of(sources, program.defines);
     const std::string id = Hasher().add(sources.digest).add(tree.digest()).finish().hex();
     if (present_.contains(id)) return;
     Json fields{{"sources", sources.digest.hex()}};
@@ -78,7 +79,7 @@ class LineWriter {
     checked_options(program);
     Json fields{{"entry", program.entry}};
     if (needs_tree_line(*program.sources)) {
-      add_tree(*program.sources);
+      add_tree(program);
       fields["tree"] = program.sources->digest.hex();
       format = 2;
     } else if (is_new) {
@@ -145,9 +146,9 @@ std::vector<RecordLine> record_lines(const Request& request, const std::set<std:
   return writer.finish();
 }
 
-std::vector<RecordLine> tree_lines(const SourceSet& sources, const std::set<std::string>& present) {
+std::vector<RecordLine> tree_lines(const Program& program, const std::set<std::string>& present) {
   LineWriter writer(present);
-  writer.add_tree(sources);
+  writer.add_tree(program);
   return writer.finish();
 }
 

@@ -37,8 +37,16 @@ FileTextPtr read_file_field(const JsonField& file, const std::function<FileTextP
   return withheld_file(*digest);
 }
 
-RecordedTree RecordedTree::of(const SourceSet& sources) {
-  return {sources.layout, sources.tree->image(!sources.is_plain)};
+RecordedTree RecordedTree::of(const SourceSet& sources, const Defines& defines) {
+  RecordedTree tree{sources.layout, sources.tree->image(!sources.is_plain)};
+  bool withholds = false;
+  for (TreeImage::Node& node : tree.image.nodes) {
+    if (node.is_withheld) node.file = withheld_file(node.file->digest);
+    withholds = withholds || node.is_withheld;
+  }
+  if (withholds && sources_of({tree}, defines).front()->digest != sources.digest)
+    tree.image = sources.tree->image(false);
+  return tree;
 }
 
 Json RecordedTree::write(const std::function<std::string(const FileTextPtr&)>& add_text) const {

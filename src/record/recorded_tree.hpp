@@ -14,8 +14,9 @@ struct RecordedTree {
   SourceLayout layout;
   TreeImage image;
 
-  /// What the tree of `sources` has needed so far.
-  static RecordedTree of(const SourceSet& sources);
+  /// What the tree of `sources` has needed so far. It lacks the text of the files that are only probed, unless their
+  /// macros decide what the scan finds.
+  static RecordedTree of(const SourceSet& sources, const Defines& defines);
   Digest digest() const { return Hasher().add(layout.digest()).add(image.digest()).finish(); }
 
   /// `add_text` puts a file's text into the record, and returns its id.

@@ -42,11 +42,12 @@ void Recorder::add(const Request& request) {
       [&] { return record_lines(request, in_file_); });
 }
 
-void Recorder::add_needed_files(const SourceSet& sources) {
+void Recorder::add_needed_files(const Program& program) {
+  const SourceSet& sources = *program.sources;
   if (!sources.tree || !sources.tree->needs_unlisted_file()) return;
   add_once(
       sources.digest.hex() + sources.tree->image(true).digest().hex(), [&] { return sources.main().name; },
-      [&] { return tree_lines(sources, in_file_); });
+      [&] { return tree_lines(program, in_file_); });
 }
 
 void Recorder::add_once(const std::string& id, const std::function<std::string()>& describe, const Lines& lines) {

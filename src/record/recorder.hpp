@@ -19,7 +19,7 @@ class Recorder {
   /// Never throws: a request that cannot be recorded is one warning.
   void add(const Request& request);
   /// After a kernel was found or compiled: adds the files that it needed, if the scan of its sources missed any.
-  void add_needed_files(const SourceSet& sources);
+  void add_needed_files(const Program& program);
 
  private:
   using Lines = std::function<std::vector<RecordLine>()>;
