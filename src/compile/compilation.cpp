@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "compile/compiler_paths.hpp"
 #include "compile/entry_advice.hpp"
 #include "compile/standard_headers.hpp"
 #include "cuda/cubin.hpp"
@@ -104,9 +105,9 @@ protocol::Result Compilation::send(ProcessPool& processes, std::unique_ptr<Compi
   std::set<std::string> listed;
   protocol::Result result = process->run(request.message(), [&](const std::string& path) {
     protocol::Message answer = server.answer(path);
-    const bool is_users = answer.front() == protocol::kFile && path.starts_with(TranslationUnit::kTreePrefix);
-    if (listing != nullptr && is_users && listed.insert(path).second) {
-      *listing += fmt::format("\n// File: {}\n{}", path, answer.back());
+    const auto in_tree = listing != nullptr && answer.front() == protocol::kFile ? tree_path_of(path) : std::nullopt;
+    if (in_tree && listed.insert(path).second) {
+      *listing += fmt::format("\n// File: {}\n{}", *in_tree, answer.back());
     }
     return answer;
   });
@@ -183,8 +184,8 @@ Artifact Compilation::run_in_host() {
     server.set_head(unit_.toolkit_head());
     Nvrtc::Headers headers;
     for (const auto& [name, file] : standard_headers()) headers.emplace_back(name, file->text());
-    for (std::string path : paths) {
-      path.insert(0, TranslationUnit::kTreePrefix);
+    for (const std::string& in_tree : paths) {
+      const std::string path = compiler_path(in_tree);
       headers.emplace_back(path, server.answer(path).back());
     }
     const protocol::Request request = request_for(unit_.toolkit_head(), search_options);

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <sstream>
 
-#include "compile/translation_unit.hpp"
+#include "compile/compiler_paths.hpp"
 
 namespace warpkiln::detail {
 namespace {
@@ -29,15 +29,6 @@ bool is_for_people(const std::string& line) {
   const bool is_summary =
       line.find("detected in the compilation of") != std::string::npos || line == "Compilation terminated.";
   return !is_statistic && !is_summary && !line.starts_with("Remark: The warnings can be suppressed");
-}
-
-/// Turns the paths that only NVRTC knows back into what the user wrote.
-std::string with_users_paths(std::string line) {
-  for (std::size_t at = 0; (at = line.find(TranslationUnit::kTreePrefix, at)) != std::string::npos;) {
-    const std::size_t root_end = line.find('/', at + TranslationUnit::kTreePrefix.size());
-    line.erase(at, root_end == std::string::npos ? TranslationUnit::kTreePrefix.size() : root_end + 1 - at);
-  }
-  return line;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "compile/compiler_paths.hpp"
 #include "recipe/source_generator.hpp"
 #include "recipe/source_reader.hpp"
 
@@ -35,7 +36,7 @@ std::string generated_header(const SourceGenerator& generator, const Recipe& rec
 Strings FileServer::search_options() const {
   Strings options;
   for (const std::string& folder : unit_.recipe().program.sources->layout.search_folders) {
-    options.push_back(fmt::format("--include-path={}{}", TranslationUnit::kTreePrefix, folder));
+    options.push_back("--include-path=" + compiler_path(folder));
   }
   options.push_back(fmt::format("--include-path={}", kToolkitPrefix.substr(0, kToolkitPrefix.size() - 1)));
   return options;
@@ -79,8 +80,8 @@ FileServer::Lookup& FileServer::look_up(const std::string& path) {
     if (name.empty()) return lookup;
     lookup.side = Side::toolkit;
     lookup.number = number_for("toolkit " + name);
-  } else if (path.starts_with(TranslationUnit::kTreePrefix)) {
-    lookup.key = path.substr(TranslationUnit::kTreePrefix.size());
+  } else if (auto key = tree_path_of(path)) {
+    lookup.key = std::move(*key);
     find_users(lookup);
   } else if (path == ".") {
     lookup.is_folder = true;
@@ -113,8 +114,7 @@ std::string FileServer::text_for_compiler(Lookup& lookup) {
 }
 
 protocol::Message FileServer::answer(const std::string& path) {
-  const std::string prefix(TranslationUnit::kTreePrefix);
-  const std::string_view key = path.starts_with(prefix) ? std::string_view(path).substr(prefix.size()) : "";
+  const auto key = tree_path_of(path);
   if (key == TranslationUnit::kHeadPath) {
     has_served_head_ = true;
     return {protocol::kFile, std::to_string(kHeadNumber), unit_.head_text(head_)};
@@ -124,7 +124,7 @@ protocol::Message FileServer::answer(const std::string& path) {
     return {protocol::kAbsent};
   }
   if (key == TranslationUnit::kMainPath) {
-    const Lookup& main = look_up(prefix + unit_.recipe().program.sources->layout.main);
+    const Lookup& main = look_up(compiler_path(unit_.recipe().program.sources->layout.main));
     return {protocol::kFile, std::to_string(main.number), unit_.main_text(head_)};
   }
   Lookup& lookup = look_up(path);

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "compile/compiler_paths.hpp"
 #include "cuda/symbols.hpp"
 
 namespace warpkiln::detail {
 namespace {
 
-std::string include_line(std::string_view path) {
-  return fmt::format("#include \"{}{}\"\n", TranslationUnit::kTreePrefix, path);
-}
+std::string include_line(std::string_view path) { return fmt::format("#include \"{}\"\n", compiler_path(path)); }
 
 /// The directive that opens an include guard round the whole of `text`, if it has one.
 const Directive* include_guard(std::string_view text, const std::vector<Directive>& directives) {
@@ -33,7 +32,7 @@ std::optional<std::string> name_exactly(const Directive& directive, const Source
     if (!*header || sources.find((*header)->name) == nullptr) continue;
     const auto& [name, angled, begin, end] = **header;
     body.replace(begin, end - begin,
-                 fmt::format("\"{}{}/{}\"", TranslationUnit::kTreePrefix, SourceLayout::kSourceRoot, name));
+                 fmt::format("\"{}\"", compiler_path(fmt::format("{}/{}", SourceLayout::kSourceRoot, name))));
   }
   if (body == directive.body) return std::nullopt;
   return fmt::format("#{} {}", directive.name, body);
@@ -164,7 +163,7 @@ std::string TranslationUnit::main_text(const Head& head) const { return part_of_
 std::string TranslationUnit::program_text(const Head& head) const {
   const SourceSet& sources = *recipe_.program.sources;
   std::string text = include_line(kHeadPath);
-  text += fmt::format("namespace warpkiln {{}}\n#if __has_include(\"{}{}\")\n#endif\n", kTreePrefix, kEndOfHeadPath);
+  text += fmt::format("namespace warpkiln {{}}\n#if __has_include(\"{}\")\n#endif\n", compiler_path(kEndOfHeadPath));
   if (head.opening == toolkit_head().opening) text += recipe_.half_types();
   const auto is_defined = [&](const std::string& name) { return early_.contains(name) || head.macros.contains(name); };
   text += define_macros([&](const std::string& name) { return !is_defined(name) && declared(name) == nullptr; });
@@ -180,8 +179,8 @@ std::string TranslationUnit::program_text(const Head& head) const {
     const bool is_path = sources.tree && name.starts_with(SourceLayout::kPreIncludeRoot);
     const std::string beside = SourceTree::path_in(SourceLayout::kSourceRoot, name);
     // A bare name is looked for as the main file would look for it.
-    text += fmt::format("#if __has_include(\"{0}{1}\")\n#include \"{0}{1}\"\n#else\n#include \"{2}\"\n#endif\n",
-                        kTreePrefix, is_path ? name : beside, name);
+    text += fmt::format("#if __has_include(\"{0}\")\n#include \"{0}\"\n#else\n#include \"{1}\"\n#endif\n",
+                        compiler_path(is_path ? name : beside), name);
   }
   if (const std::string entry = entry_in_code(); entry != recipe_.program.entry) {
     text += fmt::format("#define {} {}\n", recipe_.program.entry, entry);

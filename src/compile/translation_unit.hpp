@@ -21,8 +21,6 @@ namespace warpkiln::detail {
 /// the compile itself, which is then run again.
 class TranslationUnit {
  public:
-  /// The start of every path that NVRTC is given in the user's tree.
-  static constexpr std::string_view kTreePrefix = "/@warpkiln/";
   // Paths in the tree that are no file of the user's.
   static constexpr std::string_view kHeadPath = "source/@head";
   static constexpr std::string_view kEndOfHeadPath = "source/@end of head";

@@ -49,7 +49,7 @@ class TreePlanter {
   /// Of all that the tree starts from.
   Digest key() const {
     Hasher hasher;
-    hasher.add("scan 1").add(layout_.digest()).add(main_->digest);
+    hasher.add("scan 2").add(layout_.digest()).add(main_->digest);
     for (const auto& [name, folder] : roots_) hasher.add(folder.string());
     for (const auto& [name, text] : headers_) hasher.add(name).add(text->digest);
     return hasher.finish();

@@ -63,7 +63,7 @@ class Scanner {
     const std::vector<const Place*> included = reached_by_includes();
     std::set<const File*> is_included;
     for (const Place* place : included) is_included.insert(place->file);
-    SourceScan scan{is_plain_ && may_be_plain ? flat(false) : describe(included), consulted_};
+    SourceScan scan{is_plain_ && may_be_plain && !climbs_out_of_link() ? flat(false) : describe(included), consulted_};
     scan.sources.layout = layout_;
     scan.sources.heavy_opening = heavy_opening();
     for (const File& file : files_) tree_.list(file.node, {file.name, !is_included.contains(&file)});
@@ -123,7 +123,29 @@ class Scanner {
   SourceTree::Found find(Node folder, std::string_view path) {
     SourceTree::Found found = tree_.find(folder, path);
     endings_.insert(found.ending());
+    if (found.file) note_parents(folder, path);
     return found;
+  }
+
+  void note_parents(Node folder, std::string_view path) {
+    for (std::size_t slash = 0; (slash = path.find('/')) != std::string_view::npos; path.remove_prefix(slash + 1)) {
+      const std::string_view name = path.substr(0, slash);
+      const Node next = tree_.find(folder, name).node;
+      if (name == "..") {
+        parents_[folder] = next;
+      } else if (next != folder && folder != 0) {
+        entered_from_.emplace(next, folder);
+      }
+      folder = next;
+    }
+  }
+
+  /// NVRTC takes `link/../a.h` for `a.h` when it skips guarded headers, which no flat set would imitate.
+  bool climbs_out_of_link() const {
+    return std::ranges::any_of(entered_from_, [&](const auto& entry) {
+      const auto parent = parents_.find(entry.first);
+      return parent != parents_.end() && parent->second != entry.second;
+    });
   }
 
   void note_macro(std::string_view definition) {
@@ -382,6 +404,8 @@ class Scanner {
   std::set<std::string> consulted_;
   std::set<std::string> unresolved_;
   std::set<SourceTree::Ending> endings_;
+  std::map<Node, Node> parents_;                  // Where `..` led from a folder.
+  std::set<std::pair<Node, Node>> entered_from_;  // A folder, and one in which it has a name.
   std::set<std::string, std::less<>> probes_{"__has_include", "__has_include_next"};  // And the macros that use one.
   Strings pre_includes_;
   std::vector<Place::Include> pre_included_;

@@ -138,8 +138,8 @@ class RandomProject {
 }  // namespace
 
 TEST_CASE_METHOD(Sandbox, "after any edit of a header tree, the code is bare NVRTC's: warm, cold and replayed") {
-  // With the last seed, a file that is only probed defines a macro that names headers.
-  const auto seed = static_cast<unsigned>(GENERATE(range(0, full_run() ? 60 : 3), 20));
+  // With seed 20, a file that is only probed defines a macro that names headers. With 27, `..` leaves a link.
+  const auto seed = static_cast<unsigned>(GENERATE(range(0, full_run() ? 60 : 3), 20, 27));
   RandomProject project(files / "project", seed);
   const auto lasting = make_engine(options());
   const auto replayer = make_engine({.cache_dir = files / "replayed"});

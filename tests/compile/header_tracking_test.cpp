@@ -65,6 +65,21 @@ TEST_CASE_METHOD(Project, "an include of a parent folder is tracked") {
   check_tracks("common/up.h");
 }
 
+TEST_CASE_METHOD(Project, "guarded headers of one name above two folders are both read") {
+  const bool has_pragma = GENERATE(true, false);
+  const auto guarded = [&](const std::string& macro, const std::string& text) {
+    return has_pragma ? "#pragma once\n" + text : fmt::format("#ifndef {0}\n#define {0}\n{1}#endif\n", macro, text);
+  };
+  const std::string up = GENERATE("../", "../../");
+  const fs::path down = up == "../" ? "inner" : "inner/most";
+  files.write("app/config.h", guarded("APP", "#define ANSWER 0x12345678\n"));
+  files.write("lib/config.h", guarded("LIB", "#undef ANSWER\n#define ANSWER 0x23456789\n"));
+  files.write("lib" / down / "lib.h", "#include \"" + up + "config.h\"");
+  write_main("#include \"" + up + "config.h\"\n#include <lib.h>", "app" / down / "k.cu");
+  source.include_dirs = {files / "lib" / down};
+  CHECK(stores(resolve_afresh(*this, source), 0x23456789));
+}
+
 TEST_CASE_METHOD(Project, "a pre-include is tracked, with what it includes") {
   source.options = {"--pre-include=" + files.write("first/first.h", "#include \"inner.h\"").string()};
   write_main("");

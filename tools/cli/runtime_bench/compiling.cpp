@@ -3,6 +3,7 @@
 #include "base/stopwatch.hpp"
 #include "bindings/make_engine.hpp"
 #include "compile/compilation.hpp"
+#include "compile/compiler_paths.hpp"
 #include "runtime_bench/runtime_bench.hpp"
 #include "tuner/timer.hpp"
 
@@ -14,9 +15,8 @@ double time_bare_compile(const Nvrtc& nvrtc, const Recipe& recipe) {
   Nvrtc::Headers headers;
   for (const SourceFile& file : sources.files) headers.emplace_back(file.name, file.text());
   const TranslationUnit unit(recipe);
-  headers.emplace_back(fmt::format("{}{}", TranslationUnit::kTreePrefix, TranslationUnit::kHeadPath), "");
-  headers.emplace_back(fmt::format("{}{}", TranslationUnit::kTreePrefix, TranslationUnit::kMainPath),
-                       sources.main().text());
+  headers.emplace_back(compiler_path(TranslationUnit::kHeadPath), "");
+  headers.emplace_back(compiler_path(TranslationUnit::kMainPath), sources.main().text());
   const protocol::Request request{
       unit.program_text({}), {recipe.program.entry}, {"--gpu-architecture=" + recipe.arch.name()}};
 
