@@ -5,4 +5,4 @@ if(EXISTS ${SOURCE_DIR}/.git)
   execute_process(COMMAND git describe --always --abbrev=12 --exclude=* --dirty=-modified WORKING_DIRECTORY ${SOURCE_DIR}
                   OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
-file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "namespace warpkiln::cli {\nextern const char* const kCommit = \"@commit@\";\n}\n")
+file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "namespace warpkiln::cli {\nextern const char* const kCommit = \"${commit}\";\n}\n")

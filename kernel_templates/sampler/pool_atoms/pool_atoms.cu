@@ -4,7 +4,8 @@
 
 using namespace warpkiln;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Left to itself, the assembler for sm_120 spills in order to fit more blocks on an SM.
+extern "C" __global__ void __launch_bounds__(THREADS, __CUDA_ARCH__ >= 1200 ? 4 : 0)
     pool_atoms(float4* y, const float4* x, const float4* base, const INDEX_T* token, i64 batch_stride, i64 atom_stride,
                int atoms, u32 length, u32 samples) {
   __shared__ int ends[2];
