@@ -6,7 +6,9 @@
 #include <charconv>
 #include <sstream>
 
+#include "base/text.hpp"
 #include "compile/compiler_paths.hpp"
+#include "recipe/directives.hpp"
 
 namespace warpkiln::detail {
 namespace {
