@@ -12,7 +12,7 @@ from peers import timing
 
 PACKAGES = (
     "warpkiln", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x", "trifast", "miniworld-engine", "openequivariance",
-    "e3nn", "mace-torch", "symmetrix-xl", "boltz",
+    "e3nn", "mace-torch", "symmetrix-xl", "boltz", "bionemo-ir", "openfold3", "sevenn",
 )  # fmt: skip
 
 

@@ -17,16 +17,17 @@ from peers.results import Results
 from peers.workers import Job, Pool
 
 # Each has `run(arguments)`, which yields rows, and may have `add_arguments(parser)` and `warm(arguments)`.
+# The first may have `start(arguments)`, for work on one core while the pooled suites are timed on the card.
 # The trunk is last, since its longest passes take as long as all the others here, and a run may be cut short.
 LONE_SUITES = {
     name: importlib.import_module(f"peers.{name}")
     for name in (
+        "prewarm",
         "runtime",
         "compiling",
         "host_time",
         "first_call",
         "growth",
-        "prewarm",
         "sampler",
         "whole",
         "potentials",
@@ -84,6 +85,9 @@ def run(arguments: argparse.Namespace, results: Results) -> None:
             traceback.print_exception(error)  # That suite may still run.
         _say("Compiled")
         results.begin_run(_description(pool.measure(card), arguments))
+        for module in lone.values():
+            if hasattr(module, "start"):
+                module.start(arguments)
         for suite, its_jobs in jobs.items():
             _take(suite, pooled.measure(pool, its_jobs), arguments, results)
     for suite, module in lone.items():

@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from peers import names
@@ -24,7 +25,16 @@ def seconds_with(cores: int, arguments: argparse.Namespace) -> float:
         return time.monotonic() - began
 
 
-def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+_on_one_core: list[Future[float]] = []
+
+
+def start(arguments: argparse.Namespace) -> None:
     if re.search(arguments.rows, NAME):
-        figures = {names.OURS: seconds_with(CORES, arguments), names.FLOOR: seconds_with(1, arguments) / CORES}
+        _on_one_core.append(ThreadPoolExecutor(1).submit(seconds_with, 1, arguments))
+
+
+def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    if _on_one_core:
+        floor = _on_one_core.pop().result() / CORES
+        figures = {names.OURS: seconds_with(CORES, arguments), names.FLOOR: floor}
         yield {"name": NAME, "unit": "s", "answers": {who: {"value": each} for who, each in figures.items()}}

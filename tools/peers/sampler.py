@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -41,9 +42,24 @@ def _contenders(row: Row, arguments: argparse.Namespace) -> list[str]:
     return [name for name in (names.OURS, *peers) if not arguments.peers or name in arguments.peers]
 
 
+def _rows(arguments: argparse.Namespace) -> list[Row]:
+    return [row for row in ROWS if re.search(arguments.rows, row.name)]
+
+
+def warm(arguments: argparse.Namespace) -> None:
+    """miniworld-engine builds for minutes. These processes leave only those builds, and none of their tuning."""
+
+    def build(row: Row) -> None:
+        with closing(Worker({})) as worker:
+            worker.ask("measure", Job("sampler_worker", row, names.MINIWORLD), arguments.timeout)
+
+    with ThreadPoolExecutor(len(ROWS)) as threads:
+        list(threads.map(build, (row for row in _rows(arguments) if names.MINIWORLD in _contenders(row, arguments))))
+
+
 def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with closing(Worker({})) as worker:
-        for row in (each for each in ROWS if re.search(arguments.rows, each.name)):
+        for row in _rows(arguments):
             answers = {
                 name: worker.ask("measure", Job("sampler_worker", row, name), arguments.timeout)
                 for name in _contenders(row, arguments)

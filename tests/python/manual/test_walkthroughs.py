@@ -25,16 +25,17 @@ def joined(name, *folders):
     return {name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))}
 
 
-@pytest.fixture(scope="module")
-def installed():
-    """The variables that docs/installing.md has the reader set."""
+@pytest.fixture(scope="module", params=["tree", "wheel"] if "WARPKILN_TEST_WHEEL" in os.environ else ["tree"])
+def installed(request):
+    """The variables that docs/installing.md has the reader set. A release has the command twice, and each is tried."""
     prefix, fake_driver = setting("WARPKILN_TEST_PREFIX"), setting("WARPKILN_TEST_FAKE_DRIVER").parent
     libraries = next(prefix.glob("**/libwarpkiln.so")).parent
     doctor = subprocess.run([prefix / "bin/warpkiln", "doctor", "--json"], capture_output=True, check=False)
     driver = [] if json.loads(doctor.stdout)["gpus"] else [fake_driver]
+    commands = [prefix / "bin", Path(sys.executable).parent]
     return (
         {"CHECKOUT": CHECKOUT, "CUDA_HOME": setting("WARPKILN_TEST_CUDA_HEADERS").parent}
-        | joined("PATH", prefix / "bin", Path(sys.executable).parent)
+        | joined("PATH", *(commands if request.param == "tree" else reversed(commands)))
         | joined("PKG_CONFIG_PATH", libraries / "pkgconfig")
         | joined("LIBRARY_PATH", fake_driver)
         | joined("LD_LIBRARY_PATH", libraries, *driver)
