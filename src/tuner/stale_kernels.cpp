@@ -44,9 +44,11 @@ std::optional<std::string> why_stale(Engine& engine, const KernelTemplate& kerne
     }
     if (!entry.passed) return "it failed on the " + gpu;
   }
-  for (const std::string& op : ops_to_compare) {
-    if (has_same_code(engine, kernel.name(), op, manifest)) continue;
-    return fmt::format("its machine code is not what was verified on the {}, with NVRTC {}", gpu, manifest.nvrtc);
+  std::erase_if(ops_to_compare,
+                [&](const std::string& op) { return has_same_code(engine, kernel.name(), op, manifest); });
+  if (!ops_to_compare.empty()) {
+    return fmt::format("its machine code is not what was verified on the {}, with NVRTC {}; run warpkiln verify {}",
+                       gpu, manifest.nvrtc, join(Strings(ops_to_compare.begin(), ops_to_compare.end()), " "));
   }
   const bool could_run = manifest.card.sm >= kernel.manifest.min_sm && manifest.card.sm <= kernel.manifest.max_sm;
   return could_run && !listed ? "it has not been verified on the " + gpu : std::optional<std::string>();

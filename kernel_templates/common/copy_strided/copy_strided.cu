@@ -6,8 +6,8 @@
 
 using namespace warpkiln;
 
-// Left to itself, the assembler spills in order to fit eight blocks on an SM.
-extern "C" __global__ void __launch_bounds__(THREADS, 6)
+// Left to itself, the assembler spills in a widening copy, in order to fit eight blocks on an SM.
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(SOURCE) < sizeof(T) ? 6 : 0)
     copy_strided(T* out, const SOURCE* source, i64 stride0, i64 stride1, i64 stride2, i64 stride3, i64 stride4,
                  u32 size1, u32 size2, u32 size3, u32 size4, u32 padded3, u32 padded4, i64 pieces, u32 independent) {
   const InTurn in_turn(independent);
