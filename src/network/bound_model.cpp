@@ -54,12 +54,12 @@ void BoundModel::enqueue_tasks(CUstream stream, const SideStream* side, std::int
   // For each lane, how many of its latest tasks may still be running, if that is known.
   std::array<std::size_t, 2> running{kNone, kNone};
   for (const Task& task : schedule_->tasks) {
-    CUstream own = task.lane == network::kSideLane ? side->get() : stream;
+    CUstream own = side != nullptr && task.lane == network::kSideLane ? side->get() : stream;
     std::size_t& count = running[task.lane];
-    if (task.awaited_event != kNone) side->wait(task.awaited_event, own);
+    if (side != nullptr && task.awaited_event != kNone) side->wait(task.awaited_event, own);
     const LaunchOrder order =
         launch(task, own, workspace, count <= task.unrelated ? LaunchOrder::after_unrelated_launches() : LaunchOrder());
-    if (task.signalled_event != kNone) side->signal(task.signalled_event, own);
+    if (side != nullptr && task.signalled_event != kNone) side->signal(task.signalled_event, own);
     // Only the library's kernels are known to keep the rules of LaunchOrder.
     if (task.copied_bytes || nodes[task.node].kind != network::Node::Kind::op) {
       count = kNone;

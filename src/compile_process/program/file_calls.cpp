@@ -130,7 +130,7 @@ int access(const char* path, int /*mode*/) noexcept {
 
 /// Line tables hold the working folder, and a cubin must not depend on where it was compiled.
 char* getcwd(char* folder, std::size_t /*size*/) noexcept {
-  return folder == nullptr ? ::strdup(".") : std::strcpy(folder, ".");
+  return folder == nullptr ? ::strdup(".") : static_cast<char*>(std::memcpy(folder, ".", sizeof(".")));
 }
 
 // NVRTC removes only its scratch file, which is not real, and a precompiled header that it is about to write.
