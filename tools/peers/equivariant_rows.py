@@ -28,7 +28,7 @@ class Row:
 
     def batch(self, contender: str) -> object:
         """Jobs that share kernels have the same one."""
-        return None if contender == FLOOR else (self.problem, self.dtype)
+        return self.problem, self.dtype
 
     def is_long_to_compile(self, contender: str) -> bool:
         return contender in (OEQ, OEQ_ORDERED) or (contender == COMPILE and self.problem in (CONTRACTION, FULL))

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from peers import pooled
+from peers import names, pooled
 from peers.results import Results
 from peers.workers import Job, Pool
 
@@ -76,7 +76,10 @@ def run(arguments: argparse.Namespace, results: Results) -> None:
     if not lone and not any(jobs.values()):
         sys.exit("--rows matches no row of these suites; docs/performance.md has their names.")
     card = Job("card", _Card(), "")
-    batches = [[card], *pooled.batches_of([job for each in jobs.values() for job in each])]
+    every_job = [job for each in jobs.values() for job in each]
+    # The floors share the card's worker, and so the rates that the page states.
+    floors = [job for job in every_job if job.contender == names.FLOOR]
+    batches = [[card, *floors], *pooled.batches_of([job for job in every_job if job.contender != names.FLOOR])]
     with contextlib.closing(Pool(min(len(batches), arguments.jobs), arguments.timeout)) as pool:
         threads = ThreadPoolExecutor()
         warming = [threads.submit(module.warm, arguments) for module in lone.values() if hasattr(module, "warm")]

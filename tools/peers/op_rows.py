@@ -58,8 +58,6 @@ class Row:
 
     def batch(self, contender: str) -> object:
         """Jobs that share kernels have the same one."""
-        if contender == FLOOR:
-            return self.suite
         if contender == TRIFAST:
             return self.trains
         return (self.op, self.trains) if self.suite == "pair" else self

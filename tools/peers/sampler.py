@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from peers import names
-from peers.workers import Job, Worker
+from peers.workers import Answer, Job, Worker
 
 BOLTZ = "Boltz eager"
 
@@ -35,6 +35,7 @@ ROWS = [
     *(Row("atom", length, samples) for length, samples in ((4096, 5), (8192, 5), (3008, 1))),
     *(Row("step", length, samples) for length, samples in ((384, 1), (384, 5), (123, 2), (1021, 5))),
 ]
+_failed_builds: dict[tuple[Row, str], Answer] = {}
 
 
 def _contenders(row: Row, arguments: argparse.Namespace) -> list[str]:
@@ -51,7 +52,9 @@ def warm(arguments: argparse.Namespace) -> None:
 
     def build(row: Row) -> None:
         with closing(Worker({})) as worker:
-            worker.ask("measure", Job("sampler_worker", row, names.MINIWORLD), arguments.timeout)
+            answer = worker.ask("measure", Job("sampler_worker", row, names.MINIWORLD), arguments.timeout)
+        if "failure" in answer:
+            _failed_builds[row, names.MINIWORLD] = answer
 
     with ThreadPoolExecutor(len(ROWS)) as threads:
         list(threads.map(build, (row for row in _rows(arguments) if names.MINIWORLD in _contenders(row, arguments))))
@@ -61,7 +64,8 @@ def run(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with closing(Worker({})) as worker:
         for row in _rows(arguments):
             answers = {
-                name: worker.ask("measure", Job("sampler_worker", row, name), arguments.timeout)
+                name: _failed_builds.get((row, name))
+                or worker.ask("measure", Job("sampler_worker", row, name), arguments.timeout)
                 for name in _contenders(row, arguments)
             }
             errors = {name: {"value": each.pop("error")} for name, each in answers.items() if "error" in each}
