@@ -94,7 +94,7 @@ stage_test() {
 }
 
 stage_sanitize() {
-  local sanitizers folder area targets
+  local sanitizers folder area targets idle
   local areas='base compile deploy equivariant faults formats fuzz input launch network recipe store tuner tuning'
   export LSAN_OPTIONS=suppressions=$PWD/tests/sanitized/leaks.supp UBSAN_OPTIONS=print_stacktrace=1
   # The tests of forking start threads in the child, which ThreadSanitizer otherwise refuses.
@@ -111,15 +111,18 @@ stage_sanitize() {
     run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit|$slow"
     return
   fi
-  run_ctest build --label-regex '^sanitized$' --exclude-regex "$unfit"
+  # The whole builds below run the other areas.
+  run_ctest build --label-regex '^sanitized$' --tests-regex '^(asan:remote|tsan):' --exclude-regex "$unfit"
   targets=(warpkiln_cli)
   for area in $areas; do targets+=("${area}_tests"); done
-  for sanitizers in address,undefined thread; do
+  for sanitizers in thread address,undefined; do
     folder=build-${sanitizers%%,*}
     configure "$folder" -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_SANITIZE="$sanitizers" -DCMAKE_BUILD_TYPE=None \
       -DCMAKE_CXX_FLAGS=-g1 -DWARPKILN_UNITY=ON
     cmake --build "$folder" --parallel "$cores" --target "${targets[@]}"
-    run_ctest "$folder" --label-regex "^(${areas// /|})\$" --exclude-regex "$unfit"
+    # These two sweeps have one thread.
+    if [[ $sanitizers == thread ]]; then idle='|each fuzz target|random networks'; else idle=; fi
+    run_ctest "$folder" --label-regex "^(${areas// /|})\$" --exclude-regex "$unfit$idle"
   done
 }
 
@@ -151,8 +154,9 @@ for argument; do
   esac
 done
 if $full; then export WARPKILN_TEST_FULL=1; fi
+# A full run starts with the shorter stages, so that it fails early.
+if $full && ((${#stages[@]} == 0)); then stages=(format python build tidy wheel runtime sanitize test); fi
 ((${#stages[@]} > 0)) || stages=(format python build tidy test sanitize wheel)
-if $full && (($# == 1)); then stages+=(runtime); fi
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
 install_remote_headers

@@ -41,6 +41,12 @@ struct Library : Sandbox {
     return artifact->spill_bytes;
   }
 
+  void compile_on_every_core(const std::vector<Step>& steps) const {
+    std::vector<const Recipe*> recipes;
+    for (const Step& step : steps) recipes.push_back(&step.recipe);
+    engine->resolve(recipes);
+  }
+
   /// Plans them all. Short of a full run it compiles the first kernel of one in `turns` of the templates.
   void check_defaults_compile(int sm, std::size_t turn = 0, std::size_t turns = 1) const {
     const auto& known = engine->compiler().nvrtc().sms;
@@ -103,6 +109,7 @@ TEST_CASE_METHOD(Library, "every op's flags, precisions and back ends compile to
   // `warpkiln verify` compiles them all on a GPU, so a sample will do here.
   for (std::size_t index = 0; const auto& [name, kernels] : steps) {
     if (!full_run() && index++ % 4 != 0) continue;
+    if (full_run()) compile_on_every_core(kernels);
     for (const Step& step : full_run() ? std::span(kernels) : std::span(&most_unusual(kernels), 1)) {
       CAPTURE(name, format_params(step.space.statics()));
       check_compiles(step, 90);
