@@ -28,7 +28,9 @@ def _uniform_segments(descriptor: Mapping[str, Any]) -> SimpleNamespace:
 
 
 def _or_empty(tensors: dict[int, torch.Tensor] | None) -> dict[int, torch.Tensor]:
-    return torch.jit.annotate(dict[int, torch.Tensor], {}) if tensors is None else tensors
+    # TorchScript needs the type, and PyTorch 2.4 cannot trace it as an argument of torch.jit.annotate.
+    empty: dict[int, torch.Tensor] = {}
+    return empty if tensors is None else tensors
 
 
 @torch.jit.unused  # type: ignore[misc]
