@@ -58,7 +58,9 @@ TEST_CASE_METHOD(Sandbox, "a host compiles however it treats its children and de
   SECTION("it reaps every child") {
     prepare = [] {
       std::signal(SIGCHLD, [](int) {
+        const int interrupted = errno;
         while (::waitpid(-1, nullptr, WNOHANG) > 0) continue;
+        errno = interrupted;
       });
     };
   }

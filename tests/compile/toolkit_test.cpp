@@ -1,5 +1,7 @@
 #include "cuda/toolkit.hpp"
 
+#include <dlfcn.h>
+
 #include "cuda/build_id.hpp"
 #include "support/catch.hpp"
 #include "support/kernels.hpp"
@@ -114,9 +116,12 @@ TEST_CASE_METHOD(Machine, "doctor reports an NVRTC that lacks its builtins") {
 }
 
 TEST_CASE_METHOD(Machine, "when WARPKILN_NVRTC is wrong, no other library is tried") {
+  // Any of the system's would do. A sanitized one of ours could not be loaded at all.
+  Dl_info maths{};
+  REQUIRE(::dladdr(::dlsym(::dlopen("libm.so.6", RTLD_LAZY), "cbrt"), &maths) != 0);
   for (const auto& [library, cause] :
        {std::pair{files / "absent.so", "not a readable"}, std::pair{files.write("text.so", "hello"), "not a readable"},
-        std::pair{install("other/libnvrtc.so.13", build_dir() / "lib/libwarpkiln.so"), "it lacks nvrtcVersion"}}) {
+        std::pair{install("other/libnvrtc.so.13", maths.dli_fname), "it lacks nvrtcVersion"}}) {
     const ScopedEnvironment chosen("WARPKILN_NVRTC", library);
     const auto engine = make_engine(options());
     CHECK_THAT(error_of([&] { engine->compiler().nvrtc(); }, ErrorCode::unavailable),

@@ -86,7 +86,7 @@ struct PairFusion : Sandbox {
 
 }  // namespace
 
-TEST_CASE_METHOD(PairFusion, "a block reads its pairs once between two cores") {
+TEST_CASE_METHOD(PairFusion, "a block reads its pairs once between two cores", "[ops]") {
   precision = GENERATE("bf16", "f16");
   const Symbol first = block(z);
   net.output("logits", add("pair_bias", {{"z", first}}, {{"weight", {16, kWidth}}}, {}));
@@ -96,7 +96,7 @@ TEST_CASE_METHOD(PairFusion, "a block reads its pairs once between two cores") {
   CHECK(results({.fuse = false}) == Strings(7, "y"));
 }
 
-TEST_CASE_METHOD(PairFusion, "stages that cannot be one launch stay apart") {
+TEST_CASE_METHOD(PairFusion, "stages that cannot be one launch stay apart", "[ops]") {
   const Symbol first = multiply({{"x", z}});
   SECTION("the pairs before a transition have another reader") {
     net.output("between", first);
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(PairFusion, "stages that cannot be one launch stay apart") {
   }
 }
 
-TEST_CASE_METHOD(PairFusion, "only pairs that nothing but fused stages reads are kept in 24 bits") {
+TEST_CASE_METHOD(PairFusion, "only pairs that nothing but fused stages reads are kept in 24 bits", "[ops]") {
   const Symbol first = block(z);
   const Symbol second = multiply({{"x", first}});
   SECTION("a chain") {
@@ -138,12 +138,12 @@ TEST_CASE_METHOD(PairFusion, "only pairs that nothing but fused stages reads are
   }
 }
 
-TEST_CASE_METHOD(PairFusion, "a misshapen weight is reported by the op that was asked for") {
+TEST_CASE_METHOD(PairFusion, "a misshapen weight is reported by the op that was asked for", "[ops]") {
   net.output("z", multiply({{"x", z}}, {}, 8));
   CHECK_THAT(error_of([&] { writers_of_z(); }), has("triangle_multiply") && has("g_out_weight"));
 }
 
-TEST_CASE_METHOD(PairFusion, "the pairs are updated in place, and each task waits for the one before") {
+TEST_CASE_METHOD(PairFusion, "the pairs are updated in place, and each task waits for the one before", "[ops]") {
   net.output("z", block(block(z)));
   CHECK(writers_of_z() == 8);
   const LoweredNetwork lowered(engine, net.detail(), {});
@@ -155,7 +155,7 @@ TEST_CASE_METHOD(PairFusion, "the pairs are updated in place, and each task wait
   }
 }
 
-TEST_CASE_METHOD(PairFusion, "pairs that are still needed are not overwritten") {
+TEST_CASE_METHOD(PairFusion, "pairs that are still needed are not overwritten", "[ops]") {
   SECTION("an input that no output replaces") {
     net.output("next", block(z));
     CHECK(writers_of_z() == 0);

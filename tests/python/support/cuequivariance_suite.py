@@ -32,6 +32,9 @@ def pytest_collection_modifyitems(items):
         # These would pass with nothing done.
         if "if torch.cuda.is_available():" in inspect.getsource(each.function) and not torch.cuda.is_available():
             each.add_marker(pytest.mark.skip(reason="PyTorch has no GPU"))
+        given = each.callspec.params if hasattr(each, "callspec") else {}
+        if given.get("mode") == "export" and given.get("grad") and torch.__version__ < "2.5":
+            each.add_marker(pytest.mark.skip(reason="this PyTorch exports no module that calls torch.autograd.grad"))
 
 
 @pytest.hookimpl(wrapper=True)

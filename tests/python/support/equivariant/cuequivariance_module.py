@@ -112,6 +112,14 @@ def test_a_captured_module_serves_other_sizes_and_sharing(cue, naive, device, fo
     agree(captured, theirs, tensors(1, 9, 11), device, orders=1)
 
 
+def test_a_call_without_indices_compiles_whole(cue, naive, device):
+    polynomial = polynomial_for(cue, "channelwise")
+    ours = torch.compile(SegmentedPolynomial(polynomial, math_dtype=F64), fullgraph=True, backend="eager")
+    theirs = naive(polynomial)
+    inputs = [torch.randn(5, each.size) for each in polynomial.inputs]
+    agree(lambda *each: ours(list(each)), lambda *each: theirs(list(each)), inputs, device, orders=1)
+
+
 @pytest.mark.parametrize("irreps", ["8x0e+8x1o", "1x0e+1x1o", "8x0e+4x1o"])
 def test_the_uniform_segments_give_the_width_of_the_weights(cue, irreps):
     """MACE 0.3.14 to 0.3.16 size their radial network by them."""
