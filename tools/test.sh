@@ -118,7 +118,7 @@ stage_sanitize() {
   for sanitizers in thread address,undefined; do
     folder=build-${sanitizers%%,*}
     configure "$folder" -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_SANITIZE="$sanitizers" -DCMAKE_BUILD_TYPE=None \
-      -DCMAKE_CXX_FLAGS=-g1 -DWARPKILN_UNITY=ON
+      "-DCMAKE_CXX_FLAGS=-g1 -O1" -DWARPKILN_UNITY=ON
     cmake --build "$folder" --parallel "$cores" --target "${targets[@]}"
     # These two sweeps have one thread.
     if [[ $sanitizers == thread ]]; then idle='|each fuzz target|random networks'; else idle=; fi
