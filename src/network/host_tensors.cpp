@@ -48,7 +48,7 @@ void check_tensor(const Dataflow& flow, const HostTensor& expected, const Tensor
            join(axes, ", "), fmt::join(shape, ", "));
   }
   if (!is_contiguous(given)) reject("{} is not contiguous; pass a contiguous copy", expected.name);
-  if (std::bit_cast<std::uintptr_t>(given.data()) % size_of(given.dtype()) != 0) {
+  if (reinterpret_cast<std::uintptr_t>(given.data()) % size_of(given.dtype()) != 0) {
     reject("{} is at {}, which is not aligned to its elements", expected.name, given.data());
   }
 }

@@ -66,12 +66,12 @@ void LoweredNetwork::find_callees() {
     if (!node.launches()) continue;
     index = known.try_emplace(callee_key(node), callees_.size()).first->second;
     if (index < callees_.size()) continue;
+    Callee& callee = callees_.emplace_back();
     within_node(node.name, [&] {
       if (const auto op = std::dynamic_pointer_cast<const OpDefinition>(node.definition)) {
-        callees_.push_back({std::make_unique<OpBinder>(engine_, op, node.attributes), nullptr});
+        callee.op = std::make_unique<OpBinder>(engine_, op, node.attributes);
       } else {
-        callees_.push_back(
-            {nullptr, std::make_shared<Dispatcher>(engine_, Problem::make(node.definition, node.attributes))});
+        callee.kernel = std::make_shared<Dispatcher>(engine_, Problem::make(node.definition, node.attributes));
       }
     });
   }
