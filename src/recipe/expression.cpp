@@ -163,6 +163,7 @@ std::uint16_t Expression::append_folded(const Expression& from, const Node& node
     nodes_.resize(start);
     return append({.value = value});
   };
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): without slots, first_constant is past every slot.
   if (node.op == Op::slot && static_cast<std::size_t>(node.value) >= first_constant) return collapse(slots[node.value]);
   if (node.op == Op::constant || node.op == Op::slot) return append(node);
 
