@@ -1,18 +1,18 @@
 // The gradients of attention within windows, in two passes that each own what they sum. With p the softmax:
 //
-//   grad_t = p (grad_o v^T - delta), delta = grad_o . o
+//   grad_t = p (grad_o v^T - delta), delta = the sum of p grad_o v^T over keys
 //   grad_q = scale grad_t k;  grad_k = scale grad_t^T q;  grad_v = p^T grad_o;  grad_bias = the sum of grad_t over rows
 //
-// The pass over queries comes first, and leaves each query's statistics for the pass over keys. Since o was rounded,
-// its delta is off by what grad_t sums to, so that pass makes grad_t twice: to correct delta, and then to use it. To
-// sum the bias's gradient, one thread block takes all the rows in turn.
+// The pass over queries comes first, and leaves each query's statistics for the pass over keys. It goes through the
+// keys twice: to find delta, and then to use it. The shorter way to delta, grad_o . o, has the rounding error of o,
+// which swamps grad_t where the values have a common offset. To sum the bias's gradient, one thread block takes all the
+// rows.
 #include "atoms/windows.cuh"
 #include "device/attention/sweep.cuh"
 
 constexpr int kRun = SPAN % 32 == 0 && ROW_BYTES <= (SUMS_BIAS ? 64 : 128) ? 32 : 16;
 
 struct WindowGradients {
-  Heads<const T> o;
   Heads<const T> grad_o;
   const float2* saved;
   QueryStatistics* statistics;
@@ -49,39 +49,21 @@ WARPKILN_INLINE void store_scaled(const Own& own, const Heads<T>& target, Shape:
   for (float& sum : sums) sum = 0;
 }
 
-/// Of a lane's two queries.
-WARPKILN_INLINE void find_statistics(QueryStatistics (&statistics)[2], const WindowGradients& gradients, const Own& own,
-                                     AttentionSize size, OwnTile o, OwnTile grad_o) {
-  float2 saved[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half)
-    saved[half] = own.exists(half) ? gradients.saved[own.query(size, half)] : float2{};
-  float parts[2] = {};
-#pragma unroll
-  for (int step = 0; step * Product::kStepDepth < D; ++step) {
-    Fragment left;
-    Fragment right;
-    load_fragment<false>(left, o, threadIdx.x / 32 * 16, step);
-    load_fragment<false>(right, grad_o, threadIdx.x / 32 * 16, step);
-#pragma unroll
-    for (int at = 0; at < Piece<T>::kSize; ++at)
-      parts[at % 2] += unpack<T>(left[at % 4], at / 4) * unpack<T>(right[at % 4], at / 4);
-  }
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float delta = quad_sum(parts[half]);
-    const float share = fast_exp2(-saved[half].y);
-    statistics[half] = {saved[half].x, share, delta, share * delta};
-  }
-}
+/// What a lane's query has gathered from the keys so far, with e its unnormalised softmax.
+struct DeltaSums {
+  float weights;   // Of e.
+  float weighted;  // Of e grad_o v^T.
+};
 
-/// Also leaves the statistics for the pass over keys.
-WARPKILN_INLINE void correct_deltas(QueryStatistics (&statistics)[2], const float (&shortfall)[2],
-                                    const WindowGradients& gradients, const Own& own, AttentionSize size) {
+/// Of a lane's two queries. Also leaves their statistics for the pass over keys.
+WARPKILN_INLINE void find_deltas(QueryStatistics (&statistics)[2], const DeltaSums (&sums)[2],
+                                 const WindowGradients& gradients, const Own& own, AttentionSize size) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     QueryStatistics& query = statistics[half];
-    query.delta += quad_sum(shortfall[half]);
+    const float weights = quad_sum(sums[half].weights);
+    query.share = weights == 0 ? 0.0F : __frcp_rn(weights);
+    query.delta = quad_sum(sums[half].weighted) * query.share;
     query.shared_delta = query.share * query.delta;
     if (own.exists(half) && lane_id() % 4 == 0) gradients.statistics[own.query(size, half)] = query;
   }
@@ -95,7 +77,6 @@ WARPKILN_INLINE void pass_over_queries(const WindowInputs& inputs, const WindowG
   const auto load = [&](Stage stage, Turn turn) {
     sweep.load_own(stage.own(0), inputs.q, turn);
     sweep.load_own(stage.own(1), gradients.grad_o, turn);
-    sweep.load_own(stage.own(2), gradients.o, turn);
     sweep.load_other(stage.other(0), inputs.k, turn);
     sweep.load_other(stage.other(1), inputs.v, turn);
     const Own own = sweep.tokens(turn.row);
@@ -111,46 +92,56 @@ WARPKILN_INLINE void pass_over_queries(const WindowInputs& inputs, const WindowG
     }
   };
   QueryStatistics statistics[2];
-  float shortfall[2];
+  DeltaSums delta_sums[2];
   sweep.run<ONE_CHUNK ? 1 : 2>(load, read_bias, [&](Stage stage, Turn turn) {
-    const Own own = sweep.tokens(turn.row);
     if (ONE_CHUNK || (turn.lap == 0 && turn.chunk == 0)) {
-      find_statistics(statistics, gradients, own, inputs.size, stage.own(2), stage.own(1));
-      shortfall[0] = shortfall[1] = 0;
+      const Own own = sweep.tokens(turn.row);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        statistics[half].maximum = own.exists(half) ? gradients.saved[own.query(inputs.size, half)].x : 0.0F;
+        delta_sums[half] = {};
+      }
     }
     OwnOperand queries(stage.own(0));
     OwnOperand grad_o(stage.own(1));
-    const auto keys_from = [&](int first) { return from_row(stage.other(0), sweep.shift + first); };
-    const auto find_logit_gradients = [&](Sums<kRun>& grad_logits, int first) {
-      Sums<kRun> logits;
-      queries.multiply(logits, keys_from(first));
-      grad_o.multiply(grad_logits, keys_from(first)[1]);
+    const auto keys_from = [&](int first) { return from_row(stage.other(0), afresh(sweep.shift) + first); };
+    const auto meet_keys = [&](Sums<kRun>& weights, Sums<kRun>& grad_shares, int first) {
+      queries.multiply(weights, keys_from(first));
+      grad_o.multiply(grad_shares, keys_from(first)[1]);
 #pragma unroll
       for (int index = 0; index < kRun / 2; ++index) {
-        const QueryStatistics& query = statistics[half_of_sum(index)];
-        const float logit = fmaf(logits[index], inputs.scale * kLog2E, bias[first / 2 + index]);
-        grad_logits[index] =
-            fast_exp2(logit - query.maximum) * fmaf(grad_logits[index], query.share, -query.shared_delta);
+        const float logit = fmaf(weights[index], inputs.scale * kLog2E, bias[first / 2 + index]);
+        weights[index] = fast_exp2(logit - statistics[half_of_sum(index)].maximum);
       }
     };
     if (ONE_CHUNK || turn.lap == 0) {
       sweep.for_each_run<kRun>(turn, [&](int first) {
-        Sums<kRun> grad_logits;
-        find_logit_gradients(grad_logits, first);
+        Sums<kRun> weights;
+        Sums<kRun> grad_shares;
+        meet_keys(weights, grad_shares, first);
 #pragma unroll
-        for (int index = 0; index < kRun / 2; ++index) shortfall[half_of_sum(index)] += grad_logits[index];
+        for (int index = 0; index < kRun / 2; ++index) {
+          DeltaSums& sums = delta_sums[half_of_sum(index)];
+          sums.weights += weights[index];
+          sums.weighted = fmaf(weights[index], grad_shares[index], sums.weighted);
+        }
       });
-      if (sweep.ends_row(turn)) correct_deltas(statistics, shortfall, gradients, own, inputs.size);
+      if (sweep.ends_row(turn)) find_deltas(statistics, delta_sums, gradients, sweep.tokens(turn.row), inputs.size);
       if (!ONE_CHUNK) return;
     }
     sweep.for_each_run<kRun>(turn, [&](int first) {
+      Sums<kRun> weights;
       Sums<kRun> grad_logits;
-      find_logit_gradients(grad_logits, first);
+      meet_keys(weights, grad_logits, first);
 #pragma unroll
-      for (int index = 0; index < kRun / 2; ++index) bias_sums[first / 2 + index] += grad_logits[index];
+      for (int index = 0; index < kRun / 2; ++index) {
+        const QueryStatistics& query = statistics[half_of_sum(index)];
+        grad_logits[index] = weights[index] * fmaf(grad_logits[index], query.share, -query.shared_delta);
+        bias_sums[first / 2 + index] += grad_logits[index];
+      }
       add_weighted(grad_q, grad_logits, keys_from(first));
     });
-    if (sweep.ends_row(turn)) store_scaled(own, gradients.first, grad_q, inputs.scale);
+    if (sweep.ends_row(turn)) store_scaled(sweep.tokens(turn.row), gradients.first, grad_q, inputs.scale);
     if constexpr (SUMS_BIAS && !ONE_CHUNK) {
       if (sizeof(BIAS_T) == 4 || turn.row + 1 < sweep.end_row) {
         write_places(gradients.bias_sums, bias_sums, Places(sweep, turn));
@@ -227,15 +218,13 @@ WARPKILN_INLINE void clear_bias_gradient(const Heads<BIAS_T>& grad_bias, const W
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    attend_windows_backward(WARPKILN_WINDOW_PARAMETERS, WARPKILN_HEADS_PARAMETERS(const T, o),
-                            WARPKILN_HEADS_PARAMETERS(const T, grad_o), const float2* saved,
+    attend_windows_backward(WARPKILN_WINDOW_PARAMETERS, WARPKILN_HEADS_PARAMETERS(const T, grad_o), const float2* saved,
                             QueryStatistics* statistics, WARPKILN_HEADS_PARAMETERS(T, first),
                             WARPKILN_HEADS_PARAMETERS(T, second), float* bias_sums, BIAS_T* grad_bias) {
   follow_earlier_kernels();
   const auto inputs = WARPKILN_WINDOW_INPUTS;
   const i64 head = i64{length} * WINDOW;
-  const WindowGradients gradients{WARPKILN_HEADS(o),
-                                  WARPKILN_HEADS(grad_o),
+  const WindowGradients gradients{WARPKILN_HEADS(grad_o),
                                   saved,
                                   statistics,
                                   WARPKILN_HEADS(first),

@@ -62,14 +62,12 @@ void forward(PlanBuilder& builder) {
 
 void backward(PlanBuilder& builder) {
   const Windows windows(builder);
-  Strided o = readable(builder, "o", builder.variant("aligned"));
   const Exprs shape = builder.tensor("q").shape;
   const Expr queries = product(std::span(shape).first(4));
   Address saved = builder.address("statistics");
   if (!saved) {
-    o = scratch_tensor(builder, shape);
     saved = builder.buffer(f32, 2 * queries);
-    windows.attend(builder, o, saved);
+    windows.attend(builder, scratch_tensor(builder, shape), saved);
   }
   const Address query_statistics = builder.buffer(f32, 4 * queries);
   const Address grad_bias = wanted(builder, "bias");
@@ -77,7 +75,6 @@ void backward(PlanBuilder& builder) {
       grad_bias && grad_bias.dtype() != f32 ? builder.buffer(f32, builder.tensor("grad_bias").elements()) : grad_bias;
 
   Arguments arguments = windows.arguments;
-  bind_heads(arguments, "o", o);
   bind_heads(arguments, "grad_o", readable(builder, "grad_o", builder.variant("aligned")));
   arguments.insert(
       {{"saved", saved}, {"statistics", query_statistics}, {"bias_sums", bias_sums}, {"grad_bias", grad_bias}});
