@@ -34,4 +34,10 @@ struct SortedIndex {
 
 WARPKILN_INLINE bool is_out_of_range(i64 entry, i64 bound) { return entry < -1 || entry >= bound; }
 
+/// Tells the host of a bad entry through the host's own memory. The report is one word, so that racing threads cannot
+/// mix theirs: the index's label in the top 16 bits, then the fault in 2, then the entry's place.
+WARPKILN_INLINE void report_index(u64* report, u64 label, IndexFault fault, i64 place) {
+  *const_cast<volatile u64*>(report) = label << 48 | static_cast<u64>(fault) << 46 | place;
+}
+
 }  // namespace warpkiln

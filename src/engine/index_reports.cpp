@@ -10,7 +10,7 @@
 namespace warpkiln::detail {
 namespace {
 
-// The word's layout is that of the template watch_indices.
+// The word's layout is that of `report_index`, in kernel_templates/common/index_entries.cuh.
 constexpr int kLabelShift = 48;
 constexpr int kFaultShift = 46;
 constexpr std::size_t kMostLabels = 1 << (64 - kLabelShift);

@@ -11,14 +11,14 @@ TEST_CASE_METHOD(FakeGpu, "a reported index fails the next call, once, and by na
   call.run(stream);
   REQUIRE(fake_driver::end_capture(stream));
   const fake_driver::Launch watch = fake_driver::take_launches().back();
-  REQUIRE(watch.kernel == "watch_indices");
+  REQUIRE(watch.kernel == "look_up_rows");
 
   constexpr std::uint64_t kOutOfRange = std::uint64_t{1} << 46;
   *watch.parameter<std::uint64_t*>(0) = std::uint64_t{watch.parameter<std::uint32_t>(1)} << 48 | kOutOfRange | 42;
   CHECK_THAT(error_of([&] { call.run(stream); }), has("bucket of relative_position is out of range at place 42"));
   CHECK(fake_driver::take_launches().empty());
   call.run(stream);
-  CHECK(fake_driver::take_launches().size() == 2);
+  CHECK(fake_driver::take_launches().size() == 1);
 }
 
 }  // namespace warpkiln::test

@@ -89,7 +89,7 @@ TEST_CASE("verify --stale names what changed, failed or never ran, with no GPU",
 TEST_CASE_METHOD(Sandbox, "a verified kernel goes stale with its machine code, not with its source", "[ops]") {
   const auto engine = make_engine(options());
   VerificationManifest manifest{{90, "Card"}, "1", "2", "3", {}};
-  std::vector<CaseResult> cases = list_cases(*engine, "relative_position", manifest.card);
+  std::vector<CaseResult> cases = list_cases(*engine, "mpnn_message", manifest.card);
   for (CaseResult& each : cases) {
     std::erase_if(each.launches, [](const auto& launch) { return launch.kernel->name() != "watch_indices"; });
   }

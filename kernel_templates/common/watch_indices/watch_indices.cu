@@ -1,7 +1,5 @@
-// Looks through up to four indices, one for each blockIdx.y, and tells the host of a bad entry through its own memory.
-//
-// The report is one word, so that racing threads cannot mix theirs: the index's label in the top 16 bits, then the
-// fault in 2, then the entry's place. Only an index without an order may have strides.
+// Looks through up to four indices, one for each blockIdx.y, and tells the host of a bad entry. Only an index without
+// an order may have strides.
 #include "common/index_entries.cuh"
 #include "device/launch_order.cuh"
 
@@ -29,9 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                                                     : blockIdx.y == 2 ? WARPKILN_WATCHED(2)
                                                                       : WARPKILN_WATCHED(3);
   const u64 label = first_label + blockIdx.y;
-  const auto tell = [report, label](IndexFault fault, i64 place) {
-    *const_cast<volatile u64*>(report) = label << 48 | static_cast<u64>(fault) << 46 | place;
-  };
+  const auto tell = [report, label](IndexFault fault, i64 place) { report_index(report, label, fault, place); };
 
   if (kind == int(IndexOrder::counts)) {
     if (blockIdx.x > 0 || threadIdx.x >= 32) return;

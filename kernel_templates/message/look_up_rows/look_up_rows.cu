@@ -1,6 +1,7 @@
 // y = table[bucket] + bias. A thread takes 16 bytes of each of BATCH rows. A SMALL table goes into shared memory while
 // the buckets are read, which saves a trip to L2; any other is found in L1. It gets a sixth of that memory, so that
 // blocks which start early spread over the SMs.
+#include "common/index_entries.cuh"
 #include "device/piece.cuh"
 #include "device/ptx/shared_memory.cuh"
 
@@ -20,7 +21,8 @@ WARPKILN_INLINE void prefetch_inputs(const INDEX_T* bucket, i64 bucket_stride, c
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    look_up_rows(T* y, const INDEX_T* bucket, i64 bucket_stride, const T* table, const T* bias, i64 rows) {
+    look_up_rows(u64* report, u32 first_label, T* y, const INDEX_T* bucket, i64 bucket_stride, const T* table,
+                 const T* bias, i64 rows) {
   const int column = threadIdx.x % PIECES * Piece<T>::kSize;
   const i64 first = i64{blockIdx.x} * BATCH * BLOCK_ROWS + threadIdx.x / PIECES;
   prefetch_inputs(bucket, bucket_stride, table, bias, rows);
@@ -43,6 +45,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Piece<T> entries[BATCH];
 #pragma unroll
   for (int turn = 0; turn < BATCH; ++turn) {
+    if (is_out_of_range(chosen[turn], BUCKETS))
+      report_index(report, first_label, IndexFault::range, min(first + turn * BLOCK_ROWS, rows - 1));
     entries[turn] = Piece<T>::load_if(chosen[turn] < BUCKETS, table + u32(chosen[turn]) * C + column);
   }
 #pragma unroll

@@ -1,6 +1,7 @@
 // parts[s, b] = the sum of the rows of slice s that are in bucket b; parts[s, BUCKETS] = the sum of all its rows.
 //
 // A block takes a strip of columns and a window of buckets. Each thread has sums of its own, so their order is fixed.
+#include "common/index_entries.cuh"
 #include "device/ptx/shared_memory.cuh"
 
 using namespace warpkiln;
@@ -27,7 +28,8 @@ struct Batch {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    sum_buckets(float* parts, const T* source, const INDEX_T* bucket, i64 bucket_stride, i64 rows) {
+    sum_buckets(u64* report, u32 first_label, float* parts, const T* source, const INDEX_T* bucket, i64 bucket_stride,
+                i64 rows) {
   auto& sums = shared_at<float[WINDOW + 1][THREADS]>(shared_base());  // Other windows' rows go to the last.
   for (int place = 0; place <= WINDOW; ++place) sums[place][threadIdx.x] = 0;
   follow_earlier_kernels();
@@ -38,11 +40,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   };
 
   float total = 0;
+  int bad_row = -1;  // Reported afterwards, since a branch in the loop would hold up its loads.
   const i64 step = gridDim.x * kBatch * kBlockRows;
   Batch next = read(blockIdx.x * kBatch * kBlockRows);
   for (i64 first = blockIdx.x * kBatch * kBlockRows; first < rows; first += step) {
     const Batch batch = next;
     next = read(first + step);
+#pragma unroll
+    for (int turn = 0; turn < kBatch / STRIP; ++turn) {
+      const int row = first + threadIdx.x / STRIP * kBatch + turn * STRIP + threadIdx.x % STRIP;
+      bad_row = is_out_of_range(batch.buckets[turn], BUCKETS) ? row : bad_row;
+    }
 #pragma unroll
     for (int turn = 0; turn < kBatch; ++turn) {
       const u32 own = min(batch.buckets[turn / STRIP] - first_bucket, u64{WINDOW});
@@ -51,6 +59,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       sums[__shfl_sync(~0U, own, turn % STRIP, STRIP)][threadIdx.x] += value;
     }
   }
+  if (bad_row >= 0) report_index(report, first_label, IndexFault::range, min(i64{bad_row}, rows - 1));
   sums[WINDOW][threadIdx.x] = total;
   __syncthreads();
 

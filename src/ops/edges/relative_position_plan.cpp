@@ -1,5 +1,4 @@
 #include "ops/described_ops.hpp"
-#include "ops/layers/index_watch.hpp"
 #include "ops/layers/products.hpp"
 #include "ops/layers/views.hpp"
 
@@ -20,6 +19,15 @@ Params table_statics(const PlanBuilder& builder) {
           {"BUCKETS", statics.at("buckets")}};
 }
 
+/// Both kernels read every bucket, so they report a bad one themselves.
+Arguments with_buckets(PlanBuilder& builder, Arguments arguments) {
+  arguments.merge(builder.report_on_indices({"bucket"}));
+  arguments.insert({{"bucket", builder.address("bucket")},
+                    {"bucket_stride", builder.tensor("bucket").strides[0]},
+                    {"rows", builder.size("M")}});
+  return arguments;
+}
+
 void forward(PlanBuilder& builder) {
   const Address table = readable(builder, "table", builder.variant("aligned")).address;
   Address bias = builder.address("bias");
@@ -28,13 +36,7 @@ void forward(PlanBuilder& builder) {
     bias = padded_copy(builder, {bias, {0, builder.tensor("bias").strides[0]}}, bias.dtype(), shape, shape).address;
   }
   builder.launch("look_up_rows", table_statics(builder),
-                 {{"y", builder.address("y")},
-                  {"bucket", builder.address("bucket")},
-                  {"bucket_stride", builder.tensor("bucket").strides[0]},
-                  {"table", table},
-                  {"bias", bias},
-                  {"rows", builder.size("M")}});
-  watch_indices(builder, {{"bucket", builder.size("buckets")}});
+                 with_buckets(builder, {{"y", builder.address("y")}, {"table", table}, {"bias", bias}}));
 }
 
 void backward(PlanBuilder& builder) {
@@ -44,33 +46,24 @@ void backward(PlanBuilder& builder) {
   Parts parts{min(ceil_div(builder.size("M"), 512), max(1, builder.sm_count() / ceil_div(width, 32))), table + width};
   parts.reserve(builder);
   builder.launch("sum_buckets", table_statics(builder),
-                 {{"parts", parts.address},
-                  {"source", grad_y},
-                  {"bucket", builder.address("bucket")},
-                  {"bucket_stride", builder.tensor("bucket").strides[0]},
-                  {"rows", builder.size("M")},
-                  {"slices", parts.slices}});
+                 with_buckets(builder, {{"parts", parts.address}, {"source", grad_y}, {"slices", parts.slices}}));
   Totals totals;
   totals.add(parts, wanted(builder, "table"), 0, table);
   totals.add(parts, wanted(builder, "bias"), table, width);
   totals.launch(builder);
-  watch_indices(builder, {{"bucket", builder.size("buckets")}});
 }
 
 }  // namespace
 
 Planner forward_planner() {
-  return {{"look_up_rows", "copy_strided", "watch_indices"},
+  return {{"look_up_rows", "copy_strided"},
           {{"aligned", table_is_aligned}, {"aligned_bias", bias_is_aligned}},
           requirements,
           forward};
 }
 
 Planner backward_planner() {
-  return {{"sum_buckets", "sum_rows", "copy_strided", "watch_indices"},
-          {{"aligned", gradient_is_aligned}},
-          requirements,
-          backward};
+  return {{"sum_buckets", "sum_rows", "copy_strided"}, {{"aligned", gradient_is_aligned}}, requirements, backward};
 }
 
 }  // namespace warpkiln::detail::relative_position_plan
