@@ -71,11 +71,6 @@ finish_tidy() {
   return "$status"
 }
 
-run_ctest() {
-  install_wheels nvrtc-12.4 nvidia-cuda-nvrtc-cu12=='12.4.*'
-  ctest --parallel "$cores" --output-on-failure --no-tests=error --test-dir "$@"
-}
-
 install_seaweedfs() {
   local folder=$deps/seaweedfs
   if [[ -f $folder/complete ]] || has_command weed; then return; fi
@@ -86,9 +81,20 @@ install_seaweedfs() {
     touch "$folder/complete"
 }
 
-stage_test() {
+run_ctest() {
+  install_wheels nvrtc-12.4 nvidia-cuda-nvrtc-cu12=='12.4.*'
   try_packages "the tests of remote caches" redis-server:redis-server openssl:openssl
   install_seaweedfs || echo "Skipping the test on S3: it needs SeaweedFS's weed, or micromamba to install it"
+  ctest --parallel "$cores" --output-on-failure --no-tests=error --test-dir "$@"
+}
+
+# For tests whose every case the stage test takes.
+run_sample() (
+  unset WARPKILN_TEST_FULL
+  run_ctest "$@"
+)
+
+stage_test() {
   configure_for_tests
   run_ctest build
 }
@@ -105,6 +111,8 @@ stage_sanitize() {
   local slow='in any call|small cases|descriptor past a limit|pass 1 GiB|no spills|a lease lasts|asan:deploy:'
   slow+='|asan:remote:.*(S3|job|worker)|tsan:.*(any moment|slow or lying)'
   slow+='|san:compile:.*(public header|together and alone|share its name)'
+  # Sweeps that spend their time in NVRTC, which no sanitizer sees.
+  local in_nvrtc='^compile:(after any edit of a header tree|each public header)'
   configure_for_tests -DWARPKILN_SANITIZED_TESTS=ON
   cmake --build build --parallel "$cores" --target sanitized
   if ! $full; then
@@ -122,14 +130,15 @@ stage_sanitize() {
     cmake --build "$folder" --parallel "$cores" --target "${targets[@]}"
     # These two sweeps have one thread.
     if [[ $sanitizers == thread ]]; then idle='|each fuzz target|random networks'; else idle=; fi
-    run_ctest "$folder" --label-regex "^(${areas// /|})\$" --exclude-regex "$unfit$idle"
+    run_ctest "$folder" --label-regex "^(${areas// /|})\$" --exclude-regex "$unfit$idle|$in_nvrtc"
+    run_sample "$folder" --tests-regex "$in_nvrtc"
   done
 }
 
 stage_runtime() {
   configure build-runtime -DWARPKILN_BUILD_TESTS=ON -DWARPKILN_WERROR=ON -DWARPKILN_UNITY=ON -DWARPKILN_WITH_OPS=OFF
   cmake --build build-runtime --parallel "$cores"
-  run_ctest build-runtime
+  run_sample build-runtime
 }
 
 stage_wheel() {
@@ -154,8 +163,8 @@ for argument; do
   esac
 done
 if $full; then export WARPKILN_TEST_FULL=1; fi
-# A full run starts with the shorter stages, so that it fails early.
-if $full && ((${#stages[@]} == 0)); then stages=(format python build tidy wheel runtime sanitize test); fi
+# A full run starts with the stages that CI lacks, since they are the likeliest to fail.
+if $full && ((${#stages[@]} == 0)); then stages=(format python build tidy sanitize runtime wheel test); fi
 ((${#stages[@]} > 0)) || stages=(format python build tidy test sanitize wheel)
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
