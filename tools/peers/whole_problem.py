@@ -27,7 +27,7 @@ STAGES = {
     "confidence": "confidence_module.forward",
 }
 # How many times the stock model's own error under autocast a stage's may be.
-MOST_ERROR_RATIOS = {"templates": 1.1, "msa": 1.1, "pairformer": 1.1, "confidence": 1.1, "conditioning": 1.5}
+MOST_ERROR_RATIOS = dict.fromkeys(["templates", "msa", "pairformer", "conditioning", "confidence"], 1.1)
 # These two run in f32. The denoiser's is 1.5 times what PyTorch gives in TF32, which the suite `sampler` measures.
 # The sampler's is wider, since aligning pure noise magnifies that.
 MOST_ERRORS = {"denoiser": 1e-3, "sampler": 5e-2}

@@ -164,8 +164,10 @@ Conditions condition_stacks(const LayerBuilder& module, const Family& family, co
   const Symbol p = module.reshaped(encoder.embed_pairs(c, wide_z), fmt::format("B,W,-1,{}", kAtomPairWidth));
   const std::int64_t atom_layers = integer_of(params, "atom_layers");
   for (const auto which : {&OfStacks::encoder, &OfStacks::decoder}) {
-    const Symbol biases =
-        biases_of_stack(module, family, which, p, {atom_layers, kAtomHeads, kAtomPairWidth}, precisions.pair);
+    // So few channels average out little of the rounding of 16-bit operands.
+    Symbol biases =
+        biases_of_stack(module, family, which, p, {atom_layers, kAtomHeads, kAtomPairWidth}, precisions.single);
+    if (precisions.pair_dtype() != f32) biases = module.formula("x", {{"x", biases}}, precisions.pair_dtype());
     conditions.biases.*which =
         module.reshaped(biases, fmt::format("{},B,{},-1,{}", atom_layers, kAtomHeads, kAtomKeys));
   }
