@@ -40,9 +40,7 @@ const Nvrtc& nvrtc_in_host(const fs::path& library) {
   try {
     return loaded->try_emplace(library, library.string()).first->second;
   } catch (const std::runtime_error& error) {
-    fail(ErrorCode::unavailable,
-         "cannot use '{}' as NVRTC: {}. Point WARPKILN_NVRTC at a libnvrtc.so of CUDA 12.4 or later", library.string(),
-         error.what());
+    refuse_as_nvrtc(library, error.what());
   }
 }
 

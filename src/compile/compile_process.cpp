@@ -104,6 +104,12 @@ void wait_for_child(int& child) {
 
 }  // namespace
 
+void refuse_as_nvrtc(const fs::path& library, const std::string& reason) {
+  fail(ErrorCode::unavailable,
+       "cannot use '{}' as NVRTC: {}. Point WARPKILN_NVRTC at a libnvrtc.so of CUDA 12.4 or later", library.string(),
+       reason);
+}
+
 CompileProcess::CompileProcess(fs::path library, const CompileLimits& limits)
     : library_(std::move(library)), limits_(limits), generation_(fork_generation()) {
   std::array<int, 2> ends{-1, -1};
@@ -172,11 +178,7 @@ const protocol::Hello& CompileProcess::hello() {
   const protocol::Message message = receive();
   wait_for_child(starter_);
   if (message.empty()) throw CompilerFault(Cause::not_started, "a compile process ended as soon as it was started");
-  if (message[0] != protocol::kHello) {
-    fail(ErrorCode::unavailable,
-         "cannot use '{}' as NVRTC: {}. Point WARPKILN_NVRTC at a libnvrtc.so of CUDA 12.4 or later", library_.string(),
-         message.back());
-  }
+  if (message[0] != protocol::kHello) refuse_as_nvrtc(library_, message.back());
   return hello_ = protocol::Hello::of(message);
 }
 

@@ -30,6 +30,8 @@ class CompilerFault : public Error {
   Cause cause_;
 };
 
+[[noreturn]] void refuse_as_nvrtc(const fs::path& library, const std::string& reason);
+
 /// The host's end of one process that runs NVRTC. The process is not the host's child, and it ends with this object,
 /// with the host, or when it has been idle for a while. For one thread at a time.
 class CompileProcess {
