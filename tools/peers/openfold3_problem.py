@@ -9,6 +9,11 @@ from peers.whole_models import MSA_ROWS, RECYCLES, STEPS, seeded, seeded_feature
 
 stand_in_for_missing("gemmi", "biotite")
 
+from openfold3.core.kernels import cueq_utils  # noqa: E402
+
+# Beside a GPU and cuEquivariance's open package, it would import NVIDIA's kernel package.
+cueq_utils.is_cuequivariance_installed = lambda: False
+
 from openfold3.core.model.primitives import initialization  # noqa: E402
 from openfold3.projects.of3_all_atom.config.model_config import model_config  # noqa: E402
 from openfold3.projects.of3_all_atom.model import OpenFold3  # noqa: E402
