@@ -85,25 +85,29 @@ struct Job {
 inline constexpr int kSide = 32;
 
 /// Writes a square of which each lane has one row. It passes through shared memory, so that lanes write whole sectors.
+/// That memory is kept small, since the kernel that starts beside this one inherits its split of shared memory and L1.
 template <class Weight>
 WARPKILN_INLINE void store_square(const Job& job, T* matrix, int first_position, int first_column, Weight weight) {
-  constexpr int kPieces = kSide / Piece<T>::kSize;
-  __shared__ Piece<T> squares[WARPS][kSide][kPieces + 1];
-  auto& square = squares[threadIdx.x / 32];
+  constexpr int kPieces = 4;
+  constexpr int kSize = Piece<T>::kSize;
+  __shared__ Piece<T> strips[WARPS][kSide][kPieces + 1];
+  auto& strip = strips[threadIdx.x / 32];
 #pragma unroll
-  for (int piece = 0; piece < kPieces; ++piece) {
-    square[lane_id()][piece] = Piece<T>::of([&](int index) { return weight(piece * Piece<T>::kSize + index); });
-  }
-  __syncwarp();
-  const int column = first_column + lane_id() % kPieces * Piece<T>::kSize;
+  for (int first = 0; first < kSide; first += kPieces * kSize) {
 #pragma unroll
-  for (int pass = 0; pass < kPieces; ++pass) {
-    const int row = (32 * pass + lane_id()) / kPieces;
-    if (first_position + row >= job.padded.rows || column >= job.padded.columns) continue;
-    const Piece<T> piece = square[row][lane_id() % kPieces];
-    piece.store(matrix + job.offset(job.packed_row(first_position + row), column));
+    for (int piece = 0; piece < kPieces; ++piece)
+      strip[lane_id()][piece] = Piece<T>::of([&](int index) { return weight(first + piece * kSize + index); });
+    __syncwarp();
+    const int column = first_column + first + lane_id() % kPieces * kSize;
+#pragma unroll
+    for (int pass = 0; pass < kPieces; ++pass) {
+      const int row = (32 * pass + lane_id()) / kPieces;
+      if (first_position + row >= job.padded.rows || column >= job.padded.columns) continue;
+      const Piece<T> piece = strip[row][lane_id() % kPieces];
+      piece.store(matrix + job.offset(job.packed_row(first_position + row), column));
+    }
+    __syncwarp();
   }
-  __syncwarp();
 }
 
 /// For a source whose columns are contiguous, as a transposed matrix's are: a warp takes a square at a time.
@@ -136,6 +140,94 @@ WARPKILN_INLINE void pack_by_columns(const Job& job) {
   }
 }
 
+/// A norm's weights, of which either may be null.
+struct FoldedNorm {
+  const SOURCE* gamma;
+  const SOURCE* beta;
+  int layer_rows;  // Zero if nothing is folded.
+  i64 layer_stride;
+};
+
+/// A warp's packed row, in which a lane has every 32nd column. The kernel is all latency, so the constructor works out
+/// what it can while the earlier kernels still run.
+class PackedRow {
+  static constexpr int kBatch = 12;  // Loads in flight.
+
+ public:
+  WARPKILN_INLINE PackedRow(const Job& job, const FoldedNorm& norm, int position)
+      : job_(job),
+        row_(job.row_at(position)),
+        packed_row_(job.packed_row(position)),
+        column_(job.column_at(lane_id())) {
+    const int source_row = min(row_, job.size.rows - 1);
+    const int layer = norm.layer_rows > 0 ? source_row / norm.layer_rows : 0;
+    source_ = job.source + layer * norm.layer_stride + (source_row - layer * norm.layer_rows) * job.row_stride;
+    if (norm.layer_rows > 0 && norm.gamma != nullptr) gamma_ = norm.gamma + layer * job.size.columns;
+    if (norm.layer_rows > 0 && norm.beta != nullptr) beta_ = norm.beta + layer * job.size.columns;
+    // Every layout repeats after 64 columns.
+    offsets_[0] = job.offset(packed_row_, lane_id());
+    offsets_[1] = job.offset(packed_row_, lane_id() + 32);
+    period_ = job.offset(packed_row_, lane_id() + 64) - offsets_[0];
+
+    const int line = min(lane_id() * int{128 / sizeof(SOURCE)}, job.size.columns - 1);
+    prefetch_to_l2(source_ + line * job.column_stride);
+    if (gamma_ != nullptr) prefetch_to_l2(gamma_ + line);
+    if (beta_ != nullptr) prefetch_to_l2(beta_ + line);
+    if (job.bias != nullptr) prefetch_to_l2(job.bias + source_row);
+  }
+
+  WARPKILN_INLINE void pack() const {
+    float shift = lane_id() == 0 ? job_.bias_of(row_) : 0.0F;
+    if (job_.padded.columns <= 4 * 32) {
+      shift += pack_batch<4>(0);
+    } else {
+#pragma unroll 1
+      for (int first = 0; first < job_.padded.columns; first += 32 * kBatch) shift += pack_batch<kBatch>(first);
+    }
+    if (beta_ != nullptr) shift = sum_over_lanes<32>(shift);
+    if (lane_id() == 0 && job_.packed_bias != nullptr) job_.packed_bias[packed_row_] = shift;
+  }
+
+ private:
+  /// Returns this lane's share of w beta.
+  template <int COUNT>
+  WARPKILN_INLINE float pack_batch(int first) const {
+    float weights[COUNT];
+    float scales[COUNT];
+    float shifts[COUNT];
+#pragma unroll
+    for (int index = 0; index < COUNT; ++index) {
+      // Reads past the edge are clamped, not skipped, so that none waits for another.
+      const int column = min(first + 32 * index + column_, job_.size.columns - 1);
+      weights[index] = float(source_[column * job_.column_stride]);
+      scales[index] = gamma_ != nullptr ? float(gamma_[column]) : 1.0F;
+      shifts[index] = beta_ != nullptr ? float(beta_[column]) : 0.0F;
+    }
+    float shift = 0;
+#pragma unroll
+    for (int index = 0; index < COUNT; ++index) {
+      const bool exists = row_ < job_.size.rows && first + 32 * index + column_ < job_.size.columns;
+      shift += exists && beta_ != nullptr ? weights[index] * shifts[index] : 0.0F;
+      const float weight = exists ? weights[index] * scales[index] : 0.0F;
+      T* target = job_.packed + offsets_[index % 2] + (first / 64 + index / 2) * period_;
+      if (first + 32 * index + lane_id() >= job_.padded.columns) continue;
+      *target = job_.rounded(weight);
+      if (job_.is_split()) target[job_.plane()] = tf32_remainder(weight);
+    }
+    return shift;
+  }
+
+  const Job& job_;
+  int row_;
+  int packed_row_;
+  int column_;  // Lane orders move a column only within its 32.
+  const SOURCE* source_;
+  const SOURCE* gamma_ = nullptr;
+  const SOURCE* beta_ = nullptr;
+  int offsets_[2];
+  int period_;
+};
+
 #define WARPKILN_JOB_PARAMETERS(n)                                                                       \
   const SOURCE *source##n, i64 row_stride##n, i64 column_stride##n, const SOURCE *bias##n, T *packed##n, \
       float *packed_bias##n, u64 size##n, u64 padded##n, u64 whole##n, int form##n
@@ -149,54 +241,20 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     pack_weights(WARPKILN_JOB_PARAMETERS(0), WARPKILN_JOB_PARAMETERS(1), WARPKILN_JOB_PARAMETERS(2),
                  WARPKILN_JOB_PARAMETERS(3), WARPKILN_JOB_PARAMETERS(4), WARPKILN_JOB_PARAMETERS(5),
                  const SOURCE* gamma, const SOURCE* beta, int layer_rows, i64 layer_stride) {
-  constexpr int kBatch = 12;  // Loads in flight.
   const Job job = blockIdx.y == 0   ? WARPKILN_JOB(0)
                   : blockIdx.y == 1 ? WARPKILN_JOB(1)
                   : blockIdx.y == 2 ? WARPKILN_JOB(2)
                   : blockIdx.y == 3 ? WARPKILN_JOB(3)
                   : blockIdx.y == 4 ? WARPKILN_JOB(4)
                                     : WARPKILN_JOB(5);
-  const bool folds = blockIdx.y == 0 && layer_rows > 0;
-  if (!folds) job.prefetch();
-  follow_earlier_kernels();
-  if (job.row_stride == 1 && !folds && job.packs_whole_pieces()) return pack_by_columns(job);
-  const int position = blockIdx.x * WARPS + threadIdx.x / 32;
-  if (position >= job.padded.rows) return;
-  const int row = job.row_at(position);
-  const int packed_row = job.packed_row(position);
-  const int source_row = min(row, job.size.rows - 1);
-  const int layer = folds ? source_row / layer_rows : 0;
-  const SOURCE* source = job.source + layer * layer_stride + (source_row - layer * layer_rows) * job.row_stride;
-
-  float shift = lane_id() == 0 ? job.bias_of(row) : 0.0F;
-  for (int first = lane_id(); first < job.padded.columns; first += 32 * kBatch) {
-    const auto column_of = [&](int index) { return job.column_at(first + 32 * index); };
-    // Reads past the edge are clamped, not skipped, so that none waits for another.
-    const auto read = [&](const SOURCE* from, i64 stride, int index) {
-      return float(from[min(column_of(index), job.size.columns - 1) * stride]);
-    };
-    float weights[kBatch];
-    float scales[kBatch];
-    float shifts[kBatch];
-#pragma unroll
-    for (int index = 0; index < kBatch; ++index) {
-      weights[index] = read(source, job.column_stride, index);
-      scales[index] = folds && gamma != nullptr ? read(gamma + layer * job.size.columns, 1, index) : 1.0F;
-      shifts[index] = folds && beta != nullptr ? read(beta + layer * job.size.columns, 1, index) : 0.0F;
-    }
-#pragma unroll
-    for (int index = 0; index < kBatch; ++index) {
-      const bool exists = row < job.size.rows && column_of(index) < job.size.columns;
-      shift += exists && folds ? weights[index] * shifts[index] : 0.0F;
-      weights[index] = exists ? weights[index] * scales[index] : 0.0F;
-    }
-#pragma unroll
-    for (int index = 0; index < kBatch && first + 32 * index < job.padded.columns; ++index) {
-      T* target = job.packed + job.offset(packed_row, first + 32 * index);
-      *target = job.rounded(weights[index]);
-      if (job.is_split()) target[job.plane()] = tf32_remainder(weights[index]);
-    }
+  const FoldedNorm norm{gamma, beta, blockIdx.y == 0 ? layer_rows : 0, layer_stride};
+  if (job.row_stride == 1 && norm.layer_rows == 0 && job.packs_whole_pieces()) {
+    job.prefetch();
+    follow_earlier_kernels();
+    return pack_by_columns(job);
   }
-  shift = sum_over_lanes<32>(shift);
-  if (lane_id() == 0 && job.packed_bias != nullptr) job.packed_bias[packed_row] = shift;
+  const int position = blockIdx.x * WARPS + threadIdx.x / 32;
+  const PackedRow row(job, norm, position);
+  follow_earlier_kernels();
+  if (position < job.padded.rows) row.pack();
 }

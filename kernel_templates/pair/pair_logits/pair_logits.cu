@@ -13,7 +13,6 @@ inline constexpr int kTurnedPitch = 4 * (kWarpgroupRows + 4);  // Bytes. The pad
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     pair_logits(WARPKILN_LOGIT_PARAMETERS, const T* z, i64 z_batch_stride, i64 z_outer_stride, i64 z_inner_stride,
                 const T* weights, const float* biases, float eps, u32 rows, u32 outer, u32 inner, u32 independent) {
-  const InTurn in_turn(independent);
   const PanelWalk<PADDED_N, PANEL, COLUMNS, WARPGROUPS> walk;
   const LogitWriter writer = WARPKILN_LOGIT_WRITER;
   const RowGrid grid{rows, outer, inner, outer, inner};
@@ -23,6 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const u32 turned = panel_biases + 4 * PANEL + 2 * walk.warpgroup * COLUMNS * kTurnedPitch;
 
   auto next = walk.prefetch_strided<K>(z, z_strides, grid, walk.first_row);
+  const InTurn in_turn(independent);  // The first rows come while the weights are being packed.
   walk.load_weights(panel, weights);
   walk.load_biases(panel_biases, biases);
   walk.wait_for_panel<WGMMA>();
