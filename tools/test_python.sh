@@ -43,7 +43,7 @@ add_oracles() (
   install_wheels "$folder" --no-deps --no-compile e3nn==0.6.0 opt_einsum opt_einsum_fx scipy mace-torch==0.3.17 \
     cuequivariance==0.14.0 cuequivariance-torch==0.14.0 boltz==2.2.1 einops einx==0.3.0 frozendict \
     pytorch-lightning lightning-utilities torchmetrics tqdm pyyaml packaging openfold3==0.5.1 protenix==2.0.0 \
-    ml-collections absl-py optree
+    ml-collections absl-py
   echo "$deps/$folder" >>"$(echo env/lib/python3*/site-packages)/peers.pth"
 )
 
