@@ -1,6 +1,9 @@
 // Devices, contexts, streams and capture.
+#include <pthread.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <sstream>
 
 #include "fake_driver/state.hpp"
@@ -46,7 +49,11 @@ const char* error_name(CUresult result) {
 }  // namespace
 
 State& state() {
-  static auto* const instance = new State;
+  static auto* const instance = [] {
+    // A child lacks the thread that may have held the mutex at the fork.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&state().mutex); });
+    return new State;
+  }();
   return *instance;
 }
 
