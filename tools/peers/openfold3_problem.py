@@ -11,7 +11,7 @@ stand_in_for_missing("gemmi", "biotite")
 
 from openfold3.core.kernels import cueq_utils  # noqa: E402
 
-# Beside a GPU and cuEquivariance's open package, it would import NVIDIA's kernel package.
+# Otherwise OpenFold3 imports NVIDIA's kernel package whenever it finds a GPU and cuequivariance-torch.
 cueq_utils.is_cuequivariance_installed = lambda: False
 
 from openfold3.core.model.primitives import initialization  # noqa: E402

@@ -164,7 +164,7 @@ Conditions condition_stacks(const LayerBuilder& module, const Family& family, co
   const Symbol p = module.reshaped(encoder.embed_pairs(c, wide_z), fmt::format("B,W,-1,{}", kAtomPairWidth));
   const std::int64_t atom_layers = integer_of(params, "atom_layers");
   for (const auto which : {&OfStacks::encoder, &OfStacks::decoder}) {
-    // So few channels average out little of the rounding of 16-bit operands.
+    // The operands stay in f32, since a sum over 16 channels is too short to average out their rounding.
     Symbol biases =
         biases_of_stack(module, family, which, p, {atom_layers, kAtomHeads, kAtomPairWidth}, precisions.single);
     if (precisions.pair_dtype() != f32) biases = module.formula("x", {{"x", biases}}, precisions.pair_dtype());

@@ -17,7 +17,7 @@ struct Conditions {
 Symbol condition_pairs(const LayerBuilder& module, const Family& family, const std::string& precision);
 
 /// Declares the size W and the atoms' inputs. `z` has been conditioned, and has the type `z_dtype`.
-/// The biases are made in the precision `pair`.
+/// The biases have the dtype of the precision `pair`.
 Conditions condition_stacks(const LayerBuilder& module, const Family& family, const Params& params,
                             const Tracks& tracks, DType z_dtype, const Precisions& precisions);
 
